@@ -1,0 +1,1 @@
+"""How often each interval that gemtheory prints covers the truth."""

@@ -1,0 +1,84 @@
+"""Every interval that one study yields, beside the truth and the values that a rival method would be given."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+import gemtheory as gt
+from gemtheory.analysis import estimators
+from gemtheory.analysis.comparison import Pairing
+from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.proposition import per_run_train_variance
+from gemtheory.analysis.uncertainty import DRAWS
+
+MEANS = {
+    "gamma": estimators.gamma,
+    "test_variance": estimators.testing_variance,
+    "squared_gap": estimators.squared_gap,
+    "proxy": estimators.proxy,
+    "proxy_error": estimators.proxy_error,
+}
+LABELS = {
+    "gamma": "Γ",
+    "test_variance": "A",
+    "squared_gap": "B + C",
+    "proxy": "proxy",
+    "proxy_error": "proxy − Γ",
+    "var_train_loss": "V",
+    "train_variance": "B",
+    "squared_bias": "C",
+    "slack": "V − B",
+    "gap": "gap",
+    "error_gap": "error gap",
+    "train_loss": "training loss",
+    "test_loss": "test loss",
+    "test_accuracy": "test accuracy",
+}
+
+
+class Observation(NamedTuple):
+    quantity: str
+    interval: gt.Estimate | gt.Bracket
+    truth: float
+    values: np.ndarray | None = None  # one for each draw, with the estimate as their mean
+
+
+def of_one_objective(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Observation]:
+    evidence, terms, audit = Evidence(runs, m), gt.decompose(runs, m), gt.audit_proxy(runs, m)
+    for name, estimator in MEANS.items():
+        yield Observation(LABELS[name], getattr(terms, name), truth[name], evidence.unit_means(estimator(evidence).values))
+    variances = estimators.train_loss_variance_by_unit(evidence)[0]
+    yield Observation("V", terms.var_train_loss, truth["var_train_loss"], variances)
+    for metric in ("gap", "error_gap", "train_loss", "test_loss", "test_accuracy"):
+        if metric in truth:
+            values = estimators.measured_mean(evidence, metric).sources[DRAWS]
+            yield Observation(LABELS[metric], gt.estimate(runs, metric, m), truth[metric], values)
+    yield Observation("(proxy − Γ)/Γ", audit.relative_error, truth["proxy_error"] / truth["gamma"])
+    yield Observation("proxy on training batches", audit.training_proxy, truth["training_proxy"])
+    if "train_variance" not in truth:
+        return
+    yield Observation("bracket on B", terms.train_variance, truth["train_variance"])
+    yield Observation("bracket on C", terms.squared_bias, truth["squared_bias"])
+    yield Observation("bracket on E J(J − 2K)", audit.cross_term, -truth["proxy_error"] - truth["train_variance"])
+    apart, values = gt.check_proposition(runs, m), per_run_train_variance(evidence)[0]
+    if values is not None:
+        b = evidence.unit_means(values)
+        c = evidence.unit_means(estimators.squared_gap(evidence).values) - b
+        for name, per_draw in (("train_variance", b), ("squared_bias", c), ("slack", variances - b)):
+            yield Observation(LABELS[name], getattr(apart, name), truth[name], per_draw)
+
+
+def of_a_pair(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Observation]:
+    baseline, objective = runs.objectives
+    pairing = Pairing(runs, objective, baseline, m)
+    for metric in ("gamma", "gap", "test_loss", "test_accuracy"):
+        if metric in truth:
+            difference = pairing.difference(metric)[0]
+            yield Observation(f"paired {LABELS[metric]}", difference.estimate(0.05), truth[metric], difference.sources[DRAWS])
+
+
+def of_a_split(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Observation]:
+    split = gt.split_variance(runs, m)
+    for name, value in truth.items():
+        yield Observation(f"variance from {name.replace('_', ' ')}", getattr(split, name), value)

@@ -1,0 +1,1 @@
+"""From `Runs` to estimates with intervals. Nothing here imports torch."""

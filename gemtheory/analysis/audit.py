@@ -1,0 +1,124 @@
+"""Whether the paper's proxy stands in for Γ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gemtheory.analysis import estimators
+from gemtheory.analysis.decomposition import decompose
+from gemtheory.analysis.estimates import Bracket, Estimate, Result
+from gemtheory.analysis.evidence import Evidence, PerRun, Setting
+from gemtheory.analysis.summary import named_points
+from gemtheory.analysis.uncertainty import Uncertain, alpha_of
+from gemtheory.runs import Runs
+from gemtheory.tables import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LABELS = {
+    "gamma": "Γ",
+    "proxy": "proxy, on test data",
+    "training_proxy": "proxy as GEM computes it, on training batches",
+    "train_variance": "dropped: B, conditional training variance",
+    "cross_term": "dropped: E J(J − 2K)",
+    "proxy_error": "proxy − Γ (minus their sum)",
+    "relative_error": "(proxy − Γ) / Γ",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class ProxyAudit(Result):
+    """Equation 11 is Γ = proxy + B + E J(J − 2K), and the paper drops the last two terms."""
+
+    gamma: Estimate
+    proxy: Estimate
+    training_proxy: Estimate
+    train_variance: Bracket
+    cross_term: Bracket
+    proxy_error: Estimate
+    relative_error: Estimate
+    setting: Setting
+
+    def table(self) -> Table:
+        return Table(
+            f"Proxy audit for {self.setting.objective}",
+            ["quantity", "estimate", f"{100 * self.setting.level:g}% interval"],
+            [[label, *getattr(self, name).cells()] for name, label in LABELS.items()],
+            [*self.setting.notes(), *self.reasons()],
+        )
+
+
+def audit_proxy(runs: Runs, m: int | None = None, level: float = 0.95) -> ProxyAudit:
+    """Both terms that the proxy drops, its error against Γ, and the value that GEM sees in its place."""
+    alpha, evidence, terms = alpha_of(level), Evidence(runs, m), decompose(runs, m, level)
+    # The cross term is −(proxy − Γ) − B, and each of the two gets half of α.
+    wide = decompose(runs, m, 1 - alpha / 2)
+    error, b = wide.proxy_error, wide.train_variance
+    if error.low is None or error.high is None or b.low is None or b.high is None:
+        cross_term = Bracket(None, None, b.reason, evidence.diverged)
+    else:
+        cross_term = Bracket(-error.high - b.high, -error.low - b.low, diverged=evidence.diverged)
+    return ProxyAudit(
+        gamma=terms.gamma,
+        proxy=terms.proxy,
+        training_proxy=_training_proxy(evidence, alpha),
+        train_variance=terms.train_variance,
+        cross_term=cross_term,
+        proxy_error=terms.proxy_error,
+        relative_error=_relative_error(evidence, alpha) if evidence.units else evidence.unavailable(),
+        setting=terms.setting,
+    )
+
+
+def audit_frame(points: Runs | Mapping[Any, Runs], m: int | None = None, level: float = 0.95) -> "pd.DataFrame":
+    """`audit_proxy` for every objective, at each measured epoch of some runs or at each point of a sweep."""
+    import pandas as pd
+
+    column, points = named_points(points)
+    records = []
+    for point, runs in points.items():
+        for objective in runs.objectives:
+            audit = audit_proxy(runs[objective], m, level).to_dict()
+            records += [{column: point, "objective": objective, "quantity": name} | audit[name] for name in LABELS]
+    return pd.DataFrame(records)[[column, "objective", "quantity", "value", "low", "high", "diverged", "reason"]]
+
+
+def _training_proxy(evidence: Evidence, alpha: float) -> Estimate:
+    """Equation 16, mean(ℓ²)/m + (1 − 1/m)·mean(ℓ)², averaged exactly over all batches of D."""
+    n, m, columns = evidence.design.n, evidence.m, evidence.runs.columns
+    if not evidence.units:
+        return evidence.unavailable()
+    if not (n and m and "train_loss_spread" in columns):
+        return evidence.unavailable("the proxy on training batches needs each training example's loss")
+    batch, spread = min(evidence.design.batch_size or n, n), columns["train_loss_spread"]
+    values = columns["train_loss"] ** 2 + spread * ((1 - 1 / n) / m + (1 - 1 / m) * (1 / batch - 1 / n))
+    return evidence.mean(PerRun(values)).estimate(alpha, evidence.diverged, floor=0)
+
+
+def _relative_error(evidence: Evidence, alpha: float) -> Estimate:
+    """Fieller's interval: every ratio r for which the interval of (proxy − Γ) − r·Γ holds zero."""
+    error, gamma = evidence.means([estimators.proxy_error(evidence), estimators.gamma(evidence)])
+    if gamma.value <= 0:
+        return evidence.unavailable("Γ is estimated at zero, so no error is relative to it")
+    ratio = error.value / gamma.value
+    if not gamma.has_interval or gamma.interval(alpha)[0] <= 0:
+        return Estimate(ratio, reason="Γ's interval reaches zero, so the ratio's has no end", diverged=evidence.diverged)
+    low, high = (_fieller_limit(error, gamma, ratio, side, alpha) for side in (0, 1))
+    return Estimate(ratio, low, high, diverged=evidence.diverged)
+
+
+def _fieller_limit(top: Uncertain, bottom: Uncertain, ratio: float, side: int, alpha: float) -> float:
+    from scipy.optimize import brentq
+
+    def limit(candidate: float) -> float:
+        return (top - bottom * candidate).interval(alpha)[side]
+
+    step = limit(ratio) / bottom.value
+    if abs(step) <= 1e-12 * abs(ratio):
+        return ratio
+    while np.sign(limit(ratio + step)) == np.sign(step):
+        step *= 4
+    return float(brentq(limit, ratio, ratio + step, rtol=1e-6))

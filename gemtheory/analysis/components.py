@@ -1,0 +1,103 @@
+"""Where the variance of the gap comes from: data, initialisation, batch order or the test sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemtheory.analysis import estimators
+from gemtheory.analysis.estimates import Estimate, Result
+from gemtheory.analysis.evidence import Evidence, Setting
+from gemtheory.analysis.uncertainty import DRAWS, TEST_SET, Uncertain, alpha_of
+from gemtheory.errors import InputError
+from gemtheory.runs import Runs
+from gemtheory.tables import Table
+
+LABELS = {
+    "data": "training set",
+    "seed": "seed (initialisation and batch order)",
+    "initialisation": "  initialisation",
+    "batch_order": "  batch order, dropout and augmentation",
+    "test_sample": "test sample",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class VarianceSplit(Result):
+    """Var(test loss − training loss) = data + seed + test sample, and seed = initialisation + batch order."""
+
+    data: Estimate
+    seed: Estimate
+    initialisation: Estimate
+    batch_order: Estimate
+    test_sample: Estimate
+    setting: Setting
+
+    def table(self) -> Table:
+        return Table(
+            f"Variance of the gap for {self.setting.objective}, by source",
+            ["source", "variance", f"{100 * self.setting.level:g}% interval"],
+            [[label, *getattr(self, name).cells()] for name, label in LABELS.items()],
+            [*self.setting.notes(), "An unbiased estimate of a small variance can be negative.", *self.reasons()],
+        )
+
+
+def split_variance(runs: Runs, m: int | None = None, level: float = 0.95) -> VarianceSplit:
+    """A nested analysis of variance: batch orders within seeds within draws. Draws that lack a run are left out."""
+    alpha, whole = alpha_of(level), Evidence(runs, m)
+    if whole.conditional:
+        raise InputError("splitting the variance needs several training sets, and these runs share one")
+    setting = whole.setting(level)
+    seeds, orders = (len(np.unique(runs.columns[name])) for name in ("seed", "order"))
+    if seeds < 2:
+        raise InputError("splitting the variance needs at least 2 seeds in each draw; set the study's seeds")
+    complete = np.flatnonzero(whole.unit_sizes[whole.unit] == seeds * orders)
+    if len(complete) < 2 * seeds * orders:
+        none = whole.unavailable(f"fewer than 2 draws have all of their {seeds * orders} runs")
+        return VarianceSplit(none, none, none, none, none, setting)
+
+    evidence = Evidence(whole.runs.select(complete[np.argsort(whole.groups("draw", "seed", "order")[complete])]), m)
+    gaps = (evidence.runs.test_loss - evidence.runs.train_loss).reshape(-1, seeds, orders)
+    data, initialisation, batch_order = _components(evidence, gaps)
+    diverged, needs_orders = whole.diverged, whole.unavailable("this split needs the study's orders to be at least 2")
+    if evidence.spread is None:
+        test_sample = whole.unavailable("without each test example's loss, the test sample's part stays in the others")
+    else:
+        test_sample = evidence.mean(estimators.testing_variance(evidence)).estimate(alpha, diverged, floor=0)
+    return VarianceSplit(
+        data=estimators.variance_estimate(data, gaps.mean(axis=(1, 2)), alpha, diverged),
+        seed=(initialisation + batch_order).estimate(alpha, diverged, floor=0),
+        initialisation=initialisation.estimate(alpha, diverged, floor=0) if orders > 1 else needs_orders,
+        batch_order=batch_order.estimate(alpha, diverged, floor=0) if orders > 1 else needs_orders,
+        test_sample=test_sample,
+        setting=setting,
+    )
+
+
+def _components(evidence: Evidence, gaps: np.ndarray) -> list[Uncertain]:
+    """Test noise adds to every sum of squares, and the same sums over single examples' losses measure by how much."""
+    per_draw = _products(gaps[..., None], gaps[..., None])[..., 0]
+    influence = None
+    if evidence.runs.has_example_losses:
+        noise = (evidence.runs.test_losses - evidence.runs.test_loss[:, None]).reshape(*gaps.shape, -1)
+        per_draw = per_draw - _products(noise, noise).mean(axis=2) / (noise.shape[-1] - 1)
+        influence = 2 * _products(gaps[..., None], noise).mean(axis=1) if evidence.shared_test else None
+    return [
+        Uncertain(float(values.mean()), {DRAWS: values} | ({} if influence is None else {TEST_SET: influence[index]}))
+        for index, values in enumerate(per_draw)
+    ]
+
+
+def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Each draw's unbiased covariance components [3, draws, M] of two arrays [draws, seeds, orders, M]."""
+    draws, seeds, orders = left.shape[:3]
+
+    def covariance(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
+        products = (a - a.mean(axis, keepdims=True)) * (b - b.mean(axis, keepdims=True))
+        return products.sum(axis) / max(a.shape[axis] - 1, 1)
+
+    of_orders = covariance(left, right, axis=2).mean(axis=1)
+    left, right = left.mean(axis=2), right.mean(axis=2)
+    of_seeds = covariance(left, right, axis=1)
+    left, right = left.mean(axis=1), right.mean(axis=1)
+    of_draws = (left - left.mean(axis=0)) * (right - right.mean(axis=0)) * draws / (draws - 1)
+    return np.stack([of_draws - of_seeds / seeds, of_seeds - of_orders / orders, of_orders])

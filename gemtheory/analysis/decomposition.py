@@ -1,0 +1,95 @@
+"""Theorem 1's terms, Var(Ω(D,θ̂)) and the proxy, for one objective."""
+
+from dataclasses import dataclass
+
+from gemtheory.analysis import estimators
+from gemtheory.analysis.brackets import bracket_terms
+from gemtheory.analysis.estimates import Bracket, Estimate, Result
+from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, Setting
+from gemtheory.analysis.uncertainty import alpha_of
+from gemtheory.runs import Runs
+from gemtheory.tables import Table
+
+LABELS = {
+    "gamma": "Γ, generalization error",
+    "test_variance": "A, conditional testing variance",
+    "train_variance": "B, conditional training variance",
+    "squared_bias": "C, squared bias",
+    "squared_gap": "B + C",
+    "var_train_loss": "Var(Ω(D,θ̂))",
+    "proxy": "proxy",
+    "proxy_error": "proxy − Γ",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Decomposition(Result):
+    """Γ = A + B + C. Only the sum of B and C can be estimated from trained networks; each has a bracket."""
+
+    gamma: Estimate
+    test_variance: Estimate
+    train_variance: Bracket
+    squared_bias: Bracket
+    squared_gap: Estimate
+    var_train_loss: Estimate
+    proxy: Estimate
+    proxy_error: Estimate
+    bracket_method: str
+    setting: Setting
+
+    @property
+    def m(self) -> int | None:
+        return self.setting.m
+
+    @property
+    def n(self) -> int | None:
+        return self.setting.n
+
+    @property
+    def diverged(self) -> int:
+        return self.setting.diverged
+
+    def table(self) -> Table:
+        given = ", given one training set" if self.setting.conditional else ""
+        return Table(
+            f"Decomposition of Γ for {self.setting.objective}{given}",
+            ["quantity", "estimate", f"{100 * self.setting.level:g}% interval"],
+            [[label, *getattr(self, name).cells()] for name, label in LABELS.items()],
+            [*self.setting.notes(), *filter(None, [self.bracket_method]), *self.reasons()],
+        )
+
+
+def decompose(runs: Runs, m: int | None = None, level: float = 0.95) -> Decomposition:
+    """Estimate Γ = E(Ω(D,θ̂) − Ω(T,θ̂))² and its terms for test sets of `m` examples (by default, the runs' own)."""
+    alpha, evidence = alpha_of(level), Evidence(runs, m)
+    setting, diverged = evidence.setting(level), evidence.diverged
+    if not evidence.units:
+        none = evidence.unavailable()
+        no_bounds = Bracket(None, None, none.reason, diverged)
+        return Decomposition(none, none, no_bounds, no_bounds, none, none, none, none, "", setting)
+
+    wanted = [estimators.gamma, estimators.proxy, estimators.proxy_error]
+    wanted += [] if evidence.spread is None else [estimators.testing_variance, estimators.squared_gap]
+    gamma, proxy, proxy_error, *split = evidence.means([estimator(evidence) for estimator in wanted])
+    if split:
+        test_variance, squared_gap = (term.estimate(alpha, diverged, floor=0) for term in split)
+        brackets = bracket_terms(evidence, split[1], alpha)
+        squared_bias = brackets.squared_bias
+    else:
+        # Γ still bounds B and C from above, but all of it might be A.
+        test_variance = squared_gap = evidence.unavailable(NO_EXAMPLE_LOSSES)
+        brackets = bracket_terms(evidence, gamma, alpha)
+        bound = brackets.squared_bias
+        squared_bias = bound if bound.high is None else Bracket(0.0, bound.high, diverged=diverged)
+    return Decomposition(
+        gamma=gamma.estimate(alpha, diverged, floor=0),
+        test_variance=test_variance,
+        train_variance=brackets.train_variance,
+        squared_bias=squared_bias,
+        squared_gap=squared_gap,
+        var_train_loss=estimators.train_loss_variance(evidence, alpha),
+        proxy=proxy.estimate(alpha, diverged, floor=0),
+        proxy_error=proxy_error.estimate(alpha, diverged),
+        bracket_method=brackets.method,
+        setting=setting,
+    )

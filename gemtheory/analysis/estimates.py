@@ -1,0 +1,60 @@
+"""The numbers that analysis returns."""
+
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from typing import Any
+
+from gemtheory.tables import MISSING, Printable, number
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its confidence limits. What the runs cannot give is None, and `reason` says why."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None
+    diverged: int = 0  # runs that are not in it
+
+    def covers(self, truth: float) -> bool:
+        return self.low is not None and self.high is not None and self.low <= truth <= self.high
+
+    def cells(self) -> list[str]:
+        return [number(self.value), MISSING if self.low is None else f"[{number(self.low)}, {number(self.high)}]"]
+
+    def __str__(self) -> str:
+        return " ".join(self.cells()) + (f" ({self.reason})" if self.reason else "")
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """Confidence bounds on a quantity that cannot be estimated. It has no value."""
+
+    low: float | None
+    high: float | None
+    reason: str | None = None
+    diverged: int = 0
+
+    def covers(self, truth: float) -> bool:
+        return self.low is not None and self.high is not None and self.low <= truth <= self.high
+
+    def cells(self) -> list[str]:
+        return ["bounds only", MISSING if self.high is None else f"between {number(self.low)} and {number(self.high)}"]
+
+    def __str__(self) -> str:
+        return self.cells()[1] + (f" ({self.reason})" if self.reason else "")
+
+
+class Result(Printable):
+    """A dataclass of estimates."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
+        assert is_dataclass(self)
+        return asdict(self)
+
+    def reasons(self) -> list[str]:
+        """Why each missing number is missing, each said once."""
+        assert is_dataclass(self)
+        found = [getattr(getattr(self, item.name), "reason", None) for item in fields(self)]
+        return [f"{MISSING}: {reason}." for reason in dict.fromkeys(found) if reason]

@@ -1,0 +1,135 @@
+"""From a pilot, the size of the study that is needed."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemtheory.analysis import estimators
+from gemtheory.analysis.comparison import METRICS, Pairing
+from gemtheory.analysis.estimates import Result
+from gemtheory.analysis.evidence import APPROXIMATE_BELOW, Evidence
+from gemtheory.analysis.uncertainty import DRAWS, TEST_SET, Uncertain, alpha_of
+from gemtheory.errors import InputError, unknown
+from gemtheory.intervals import MIN_VALUES_FOR_VARIANCE, normal_quantile
+from gemtheory.runs import Runs
+from gemtheory.tables import MISSING, Table, duration
+
+
+@dataclass(frozen=True)
+class Need:
+    """What one goal takes. The gains are the shares by which doubling the pilot's draws or test set narrows it."""
+
+    goal: str
+    draws: int | None  # None: no number of draws is enough with this test set
+    seconds: float | None  # on one worker
+    test_size: int | None  # the test set that would do, where the pilot's does not
+    gain_from_draws: float
+    gain_from_test_data: float | None
+
+    @property
+    def advice(self) -> str:
+        if self.draws is None:
+            return f"more test data: at least {self.test_size:,} examples"
+        if self.gain_from_test_data is None:
+            return "more runs (the test data's part is unknown)"
+        return "more test data" if self.gain_from_test_data > self.gain_from_draws else "more runs"
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Result):
+    needs: tuple[Need, ...]
+    pilot_draws: int
+
+    def table(self) -> Table:
+        rows = [
+            [
+                need.goal,
+                "no number" if need.draws is None else f"{need.draws:,}",
+                MISSING if need.seconds is None else duration(need.seconds),
+                f"{need.gain_from_draws:.0%}",
+                MISSING if need.gain_from_test_data is None else f"{need.gain_from_test_data:.0%}",
+                need.advice,
+            ]
+            for need in self.needs
+        ]
+        notes = ["Fix the number of draws now, and give the study a new root_seed so that the pilot is not part of it."]
+        notes += ["A pilot this small gives only a rough guide."] * (self.pilot_draws < APPROXIMATE_BELOW)
+        header = ["goal", "draws", "time on one worker", "narrower with 2× draws", "with 2× test data", "helps most"]
+        return Table(f"Plan from a pilot of {self.pilot_draws} draws", header, rows, notes)
+
+
+def plan(
+    pilot: Runs,
+    precision: float = 0.1,
+    effect: float | None = None,
+    *,
+    metric: str = "gamma",
+    baseline: str = "erm",
+    power: float = 0.8,
+    m: int | None = None,
+    level: float = 0.95,
+) -> Plan:
+    """The draws needed to know each objective's `metric` to ±`precision` of itself.
+
+    With `effect`, also those needed to detect a difference of that size from `baseline`.
+    """
+    if metric not in METRICS or (metric == "test_accuracy" and metric not in pilot.columns):
+        raise unknown("metric", metric, [name for name in METRICS if name != "test_accuracy" or name in pilot.columns])
+    if not (precision > 0 and 0.5 <= power < 1 and effect != 0):
+        raise InputError("precision must be above 0, effect must not be 0, and power must be from 0.5 to below 1")
+    z, needs = normal_quantile(alpha_of(level)), []
+    evidence = {objective: Evidence(pilot[objective], m) for objective in pilot.objectives}
+    units = min(side.units for side in evidence.values())
+    if units < MIN_VALUES_FOR_VARIANCE:
+        raise InputError(f"a pilot needs at least {MIN_VALUES_FOR_VARIANCE} finished independent runs, not {units}")
+    for objective, side in evidence.items():
+        mean = estimators.measured_mean(side, metric)
+        if mean.value == 0:
+            raise InputError(f"{METRICS[metric]} is 0 for {objective} in the pilot, so no precision is relative to it")
+        goal = f"{objective}: {METRICS[metric]} to ±{100 * precision:g}%"
+        needs.append(_need(goal, mean, precision * abs(mean.value) / z, [side], metric))
+    for objective in [name for name in evidence if name != baseline] if effect else []:
+        assert effect
+        pairing = Pairing(pilot, objective, baseline, m)
+        if not pairing.sides or pairing.sides[0].units < MIN_VALUES_FOR_VARIANCE:
+            raise InputError(f"the pilot has too few finished pairs of {objective} and {baseline}")
+        goal = f"{objective} − {baseline}: detect {effect:g} in {METRICS[metric]}, {power:.0%} power"
+        wanted = abs(effect) / (z + normal_quantile(2 * (1 - power)))
+        needs.append(_need(goal, pairing.difference(metric)[0], wanted, list(pairing.sides), metric))
+    return Plan(tuple(needs), units)
+
+
+def _need(goal: str, mean: Uncertain, wanted_error: float, sides: list[Evidence], metric: str) -> Need:
+    first = sides[0]
+    shared = mean.errors[TEST_SET].standard_error ** 2 if TEST_SET in mean.errors else 0.0
+    of_draws = sum(error.standard_error**2 for name, error in mean.errors.items() if name != TEST_SET)
+    total = (shared + of_draws) or 1.0
+    of_test_data = shared if first.shared_test and shared else _fresh_test_variance(sides, metric)
+
+    draws = seconds = test_size = None
+    if wanted_error**2 > shared:
+        units = mean.errors[DRAWS].count
+        draws = max(math.ceil(units * of_draws / (wanted_error**2 - shared)), MIN_VALUES_FOR_VARIANCE)
+        if "seconds" in first.runs.columns:
+            seconds = draws / units * sum(float(side.runs.columns["seconds"].sum()) for side in sides)
+    else:  # enough test data to leave half of the allowed variance to the draws
+        test_size = math.ceil(2 * (first.design.test_size or 0) * shared / wanted_error**2)
+    gain = None if of_test_data is None else 1 - math.sqrt(1 - min(of_test_data / total, 1) / 2)
+    return Need(goal, draws, seconds, test_size, 1 - math.sqrt(1 - of_draws / total / 2), gain)
+
+
+def _fresh_test_variance(sides: list[Evidence], metric: str) -> float | None:
+    """The part of a mean's variance that comes from each draw's own test set, to first order."""
+    of = "test_correct" if metric == "test_accuracy" else "test_losses"
+    if not all(side.runs.has_example_losses and of in side.runs.arrays for side in sides):
+        return None
+    if any(not np.array_equal(side.unit, sides[0].unit) for side in sides):  # unpaired
+        return sum(_fresh_test_variance([side], metric) or 0.0 for side in sides)
+    noise = 0.0
+    for sign, side in zip((1, -1), sides, strict=False):
+        slope = estimators.gamma(side).by_loss if metric == "gamma" else 1.0
+        noise = noise + (sign * side.weights * slope)[:, None] * np.asarray(side.runs.arrays[of])
+    per_unit = np.zeros((sides[0].units, sides[0].design.test_size or 0))
+    np.add.at(per_unit, sides[0].unit, noise)
+    return float(per_unit.var(axis=1, ddof=1).sum() / per_unit.shape[1])

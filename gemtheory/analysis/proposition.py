@@ -1,0 +1,132 @@
+"""Proposition 1, B ≤ Var(Ω(D,θ̂)), and Theorem 1's three terms apart, where θ̂ can be held fixed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gemtheory.analysis import estimators
+from gemtheory.analysis.brackets import bracket_terms, deviations_within_hypothesis, lower_values
+from gemtheory.analysis.equivalence import Equivalence, check_margin, equivalence
+from gemtheory.analysis.estimates import Bracket, Estimate, Result
+from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, PerRun, Setting
+from gemtheory.analysis.uncertainty import DRAWS, Uncertain, alpha_of
+from gemtheory.errors import InputError
+from gemtheory.intervals import MIN_VALUES_FOR_VARIANCE
+from gemtheory.runs import Runs
+from gemtheory.tables import Table
+
+MAX_SINGLETON_SHARE = 0.02
+LABELS = {
+    "test_variance": "A, conditional testing variance",
+    "train_variance": "B, conditional training variance",
+    "squared_bias": "C, squared bias",
+    "var_train_loss": "V = Var(Ω(D,θ̂))",
+    "slack": "V − B = Var(J)",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class PropositionCheck(Result):
+    """B, C and the slack are estimates where θ̂ repeats, and brackets where it does not."""
+
+    test_variance: Estimate
+    train_variance: Estimate | Bracket
+    squared_bias: Estimate | Bracket
+    var_train_loss: Estimate
+    slack: Estimate | Bracket
+    verdict: str
+    singleton_share: float | None  # of runs whose θ̂ no other draw chose
+    against_exact: dict[str, Equivalence]
+    method: str
+    setting: Setting
+
+    def table(self) -> Table:
+        exact = ["against the exact value"] * bool(self.against_exact)
+        rows = [
+            [label, *getattr(self, name).cells(), *[str(self.against_exact.get(name, ""))] * len(exact)]
+            for name, label in LABELS.items()
+        ]
+        return Table(
+            f"Proposition 1 for {self.setting.objective}: {self.verdict}",
+            ["quantity", "estimate", f"{100 * self.setting.level:g}% interval", *exact],
+            rows,
+            [*self.setting.notes(), *filter(None, [self.method]), *self.reasons()],
+        )
+
+
+def per_run_train_variance(evidence: Evidence) -> tuple[np.ndarray | None, str]:
+    """Per-run values whose mean is B, and where they come from; or None, and why."""
+    columns = evidence.runs.columns
+    if "twin_train_loss" in columns:
+        return lower_values(evidence), "B comes from a second training set, drawn from the law of D given θ̂"
+    if "hypothesis" not in columns:
+        return None, "θ̂ never repeats in these runs"
+    deviations, alone = deviations_within_hypothesis(evidence)
+    if alone.mean() > MAX_SINGLETON_SHARE:
+        return None, f"{alone.mean():.0%} of the runs chose a θ̂ that no other draw did"
+    return deviations**2, f"B is the variance among runs that chose the same θ̂; {alone.mean():.1%} chose theirs alone"
+
+
+def check_proposition(
+    runs: Runs, m: int | None = None, *, exact: Any = None, margin: float = 0.1, level: float = 0.95
+) -> PropositionCheck:
+    """Estimate or bracket B, C and V − B, and say whether Proposition 1 is strict.
+
+    With an oracle's `exact` values, each term is also tested for equivalence to its own, to within `margin` of it
+    (for V − B, which can be zero, to within `margin` of V).
+    """
+    check_margin(margin)
+    alpha, evidence = alpha_of(level), Evidence(runs, m)
+    if evidence.spread is None:
+        raise InputError(f"Proposition 1 cannot be checked: {NO_EXAMPLE_LOSSES}")
+    setting, diverged = evidence.setting(level), evidence.diverged
+    if evidence.conditional or evidence.units < MIN_VALUES_FOR_VARIANCE:
+        reason = f"it takes finished runs on at least {MIN_VALUES_FOR_VARIANCE} training sets"
+        none = evidence.unavailable(reason)
+        return PropositionCheck(none, none, none, none, none, f"inconclusive: {reason}", None, {}, "", setting)
+
+    a, b_and_c = evidence.means([estimators.testing_variance(evidence), estimators.squared_gap(evidence)])
+    v = estimators.train_loss_variance(evidence, alpha)
+    assert v.low is not None and v.high is not None
+    singletons = float(deviations_within_hypothesis(evidence)[1].mean()) if "hypothesis" in runs.columns else None
+    values, method = per_run_train_variance(evidence)
+    train_variance: Estimate | Bracket
+    squared_bias: Estimate | Bracket
+    slack: Estimate | Bracket
+    against_exact = {}
+    if values is None:
+        brackets = bracket_terms(evidence, b_and_c, alpha)
+        train_variance, squared_bias, method = brackets.train_variance, brackets.squared_bias, f"{method}. {brackets.method}"
+        b_low, b_high = train_variance.low or 0.0, train_variance.high or 0.0
+        slack = Bracket(max(v.low - b_high, 0.0), max(v.high - b_low, 0.0), diverged=diverged)
+        violated = _lower_limit(evidence, alpha) > v.high
+    else:
+        b = evidence.mean(PerRun(values))
+        per_unit = estimators.train_loss_variance_by_unit(evidence)[0]
+        total = Uncertain(float(per_unit.mean()), {DRAWS: per_unit})
+        terms = {"test_variance": a, "train_variance": b, "squared_bias": b_and_c - b, "var_train_loss": total}
+        train_variance, squared_bias = b.estimate(alpha, diverged, 0), (b_and_c - b).estimate(alpha, diverged, 0)
+        slack, method = (total - b).estimate(alpha, diverged), method + "."
+        violated = slack.high is not None and slack.high < 0
+        for name, term in (terms | {"slack": total - b}).items() if exact else ():
+            scale = Uncertain(exact.var_train_loss if name == "slack" else getattr(exact, name))
+            against_exact[name] = equivalence(term - Uncertain(getattr(exact, name)), scale, margin, diverged)
+
+    if violated:
+        verdict = "violated"
+    elif slack.low is not None and slack.low > 0:
+        verdict = "holds strictly"
+    elif slack.high is not None and slack.high < margin * v.low:
+        verdict = f"holds, with equality to within {margin:.0%}"
+    else:
+        verdict = "not contradicted; too few runs to tell strict from equal"
+    return PropositionCheck(
+        a.estimate(alpha, diverged, 0), train_variance, squared_bias, v, slack, verdict, singletons, against_exact, method, setting
+    )
+
+
+def _lower_limit(evidence: Evidence, alpha: float) -> float:
+    """B's lower limit, before any upper limit has touched it."""
+    floors = lower_values(evidence)
+    return 0.0 if floors is None else evidence.mean(PerRun(floors)).interval(alpha)[0]

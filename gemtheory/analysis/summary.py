@@ -1,0 +1,52 @@
+"""Means with intervals: at the end of training, along curves, and over shifts or the points of a sweep."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from gemtheory.analysis.estimates import Estimate
+from gemtheory.analysis.estimators import measured_mean
+from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.uncertainty import alpha_of
+from gemtheory.errors import InputError, unknown
+from gemtheory.runs import LOSSES_AND_ACCURACIES, Runs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+METRICS = ("gamma", "gap", "error_gap", *LOSSES_AND_ACCURACIES)
+
+
+def estimate(runs: Runs, metric: str, m: int | None = None, level: float = 0.95) -> Estimate:
+    """One objective's mean `metric`. "gamma" and "error_gap" are the two kinds of curve in the paper's Figure 4."""
+    if metric not in METRICS:
+        raise unknown("metric", metric, METRICS)
+    needed = {"error_gap": "train_accuracy", "gamma": "test_loss", "gap": "test_loss"}.get(metric, metric)
+    if needed not in runs.columns:
+        raise InputError(f"{metric} needs accuracies, and these runs have none")
+    evidence = Evidence(runs, m)
+    if not evidence.units:
+        return evidence.unavailable()
+    floor = 0 if metric == "gamma" else -float("inf")
+    return measured_mean(evidence, metric).estimate(alpha_of(level), evidence.diverged, floor)
+
+
+def estimate_frame(
+    points: Runs | Mapping[Any, Runs], metric: str, m: int | None = None, level: float = 0.95
+) -> "pd.DataFrame":
+    """`estimate` for every objective, at each measured epoch of some runs or at each point of a mapping."""
+    import pandas as pd
+
+    column, points = named_points(points)
+    return pd.DataFrame(
+        {column: point, "objective": objective} | vars(estimate(runs[objective], metric, m, level))
+        for point, runs in points.items()
+        for objective in runs.objectives
+    )
+
+
+def named_points(points: Runs | Mapping[Any, Runs]) -> tuple[str, Mapping[Any, Runs]]:
+    """Runs stand for their curves."""
+    if not isinstance(points, Runs):
+        return "point", points
+    points.require_curves()
+    return "epoch", {epoch: points.at(epoch) for epoch in points.design.epochs}

@@ -1,0 +1,152 @@
+"""Checks of Theorem 1 that can fail, and the controls that make them fail."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from gemtheory.analysis import estimators
+from gemtheory.analysis.equivalence import Equivalence, Verdict, check_margin, equivalence
+from gemtheory.analysis.estimates import Estimate, Result
+from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, PerRun, Setting
+from gemtheory.analysis.proposition import per_run_train_variance
+from gemtheory.analysis.uncertainty import DRAWS, Uncertain
+from gemtheory.errors import InputError, unknown
+from gemtheory.runs import Runs, mean_and_spread
+from gemtheory.tables import Table, counted
+
+EVALUATION_MULTIPLE = 10  # the right side needs this many times m examples, or both sides share their noise
+DEFAULT_TEST_SETS = 10
+
+Control = Literal["overlap", "duplicates", "drop A", "drop B", "drop C", "drop B + C"]
+
+
+@dataclass(frozen=True, repr=False)
+class TheoremCheck(Result):
+    left: Estimate
+    right: Estimate
+    test: Equivalence
+    test_sets: int
+    evaluation_size: int
+    control: str | None
+    setting: Setting
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.test.verdict
+
+    def table(self) -> Table:
+        return Table(
+            f"Theorem 1 for {self.setting.objective}{f', control: {self.control}' * bool(self.control)}: {self.test}",
+            ["quantity", "estimate", "interval"],
+            [
+                [f"left: squared gap on {counted(self.test_sets, 'test set')} (95%)", *self.left.cells()],
+                [f"right: A + B + C from {self.evaluation_size:,} other examples (95%)", *self.right.cells()],
+                [f"left / right − 1 (90%; margin ±{self.test.margin:g})", *self.test.discrepancy.cells()],
+            ],
+            [*self.setting.notes(), *self.reasons()],
+        )
+
+
+def check_theorem(
+    runs: Runs,
+    m: int | None = None,
+    *,
+    evaluation: Runs | None = None,
+    margin: float = 0.1,
+    control: Control | None = None,
+) -> TheoremCheck:
+    """Set the squared gap on test sets of `m` examples beside A + B + C from disjoint evaluation data.
+
+    Each run's test examples are halved: one half is cut into test sets, and the other is the evaluation data. To
+    examine a suspect test set, give the same networks' losses on clean data as `evaluation`. A `control` spoils the
+    test sets or drops a term, and should come out as violated.
+    """
+    check_margin(margin)
+    if control is not None and control not in get_args(Control):
+        raise unknown("control", control, get_args(Control))
+    if not runs.has_example_losses or (evaluation is not None and not evaluation.has_example_losses):
+        raise InputError(f"Theorem 1 cannot be checked: {NO_EXAMPLE_LOSSES}")
+    if evaluation is None:
+        runs, evaluation = _halves(runs)
+        m = max(2, (evaluation.design.test_size or 0) // DEFAULT_TEST_SETS) if m is None else m
+    elif not np.array_equal(evaluation.train_loss, runs.train_loss, equal_nan=True):
+        raise InputError("evaluation must score the same networks as runs, in the same order, but train_loss differs")
+    either_diverged = np.where(runs.diverged | evaluation.diverged, np.nan, runs.train_loss)
+    tested = Evidence(runs.with_columns(train_loss=either_diverged), m)
+    clean = Evidence(evaluation.with_columns(train_loss=either_diverged), tested.m)
+    assert tested.m and runs.design.test_size and evaluation.design.test_size
+    test_sets, size = runs.design.test_size // tested.m, evaluation.design.test_size
+    if not test_sets or size < EVALUATION_MULTIPLE * tested.m:
+        raise InputError(
+            f"at m = {tested.m} the check needs {tested.m} test and {EVALUATION_MULTIPLE * tested.m} evaluation "
+            f"examples for each run, but has {runs.design.test_size} and {size}; lower m or enlarge the test set"
+        )
+
+    setting = tested.setting(0.95)
+    if not tested.units:
+        none, test = tested.unavailable(), Equivalence.undecidable(margin, "every run diverged")
+        return TheoremCheck(none, none, test, test_sets, size, control, setting)
+    left, right = _left_side(tested, test_sets, control), _right_side(clean, control)
+    if tested.shared_test and test_sets < 2:
+        test = Equivalence.undecidable(margin, "all runs share one test set of m examples; lower m to cut it in several")
+    else:
+        test = equivalence(left - right, right, margin, tested.diverged)
+    sides = [side.estimate(0.05, tested.diverged, floor=0) for side in (left, right)]
+    return TheoremCheck(sides[0], sides[1], test, test_sets, size, control, setting)
+
+
+def check_conditional(runs: Runs, m: int | None = None, *, min_runs: int = 30, **options: Any) -> dict[Any, TheoremCheck]:
+    """Equation 6: `check_theorem` within each θ̂ that at least `min_runs` runs chose."""
+    if "hypothesis" not in runs.columns:
+        raise InputError("equation 6 needs θ̂ to repeat, and these runs have no hypothesis column")
+    chosen, counts = np.unique(runs.columns["hypothesis"], return_counts=True)
+    return {
+        hypothesis: check_theorem(runs.select(runs.columns["hypothesis"] == hypothesis), m, **options)
+        for hypothesis in chosen[counts >= min_runs].tolist()
+    }
+
+
+def _halves(runs: Runs) -> tuple[Runs, Runs]:
+    # Examples are dealt by a fixed shuffle: a user's test set may be sorted by class.
+    order = np.random.default_rng(0).permutation(runs.design.test_size or 0)
+    halves = []
+    for columns in np.array_split(order, 2):
+        losses = runs.arrays["test_losses"].columns(columns)
+        mean, spread = losses.map(mean_and_spread).T
+        half = replace(runs, arrays={**runs.arrays, "test_losses": losses})
+        half = replace(half, design=replace(runs.design, test_size=len(columns)))
+        halves.append(half.with_columns(test_loss=mean, test_loss_spread=spread))
+    return halves[0], halves[1]
+
+
+def _left_side(evidence: Evidence, test_sets: int, control: Control | None) -> Uncertain:
+    runs, m = evidence.runs, evidence.m
+    assert m
+    replaced = m // 2 if control in ("overlap", "duplicates") else 0
+    seen = np.asarray(runs.arrays["train_losses"]) if control == "overlap" and "train_losses" in runs.arrays else None
+    if control == "overlap" and (seen is None or seen.shape[1] < replaced):
+        raise InputError(f"the overlap control at m = {m} needs the losses of {replaced} training examples; lower m")
+
+    squares = np.empty((len(runs), test_sets))
+    for rows, block in runs.arrays["test_losses"].blocks():
+        losses = block[:, : test_sets * m].reshape(len(rows), test_sets, m).astype(float)
+        if seen is not None:
+            losses[..., :replaced] = seen[rows][:, np.arange(test_sets * replaced).reshape(test_sets, -1) % seen.shape[1]]
+        elif replaced:
+            losses[..., :replaced] = losses[..., -replaced:]
+        squares[rows] = (runs.train_loss[rows, None] - losses.mean(axis=2)) ** 2
+    per_unit = evidence.unit_means(squares.mean(axis=1))
+    shared = {"test sets": evidence.weights @ squares} if evidence.shared_test else {}
+    return Uncertain(float(per_unit.mean()), {DRAWS: per_unit, **shared})
+
+
+def _right_side(evidence: Evidence, control: Control | None) -> Uncertain:
+    a, b_and_c = evidence.means([estimators.testing_variance(evidence), estimators.squared_gap(evidence)])
+    if control in ("drop B", "drop C"):
+        values, reason = per_run_train_variance(evidence)
+        if values is None:
+            raise InputError(f"the control {control!r} needs B and C apart, but {reason}")
+        b = evidence.mean(PerRun(values))
+        return a + (b_and_c - b if control == "drop B" else b)
+    return b_and_c if control == "drop A" else a if control == "drop B + C" else a + b_and_c

@@ -1,0 +1,108 @@
+"""What the oracles share: the sampling design, and the step from fitted parameters to `Runs`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemtheory.errors import InputError
+from gemtheory.rows import Rows
+from gemtheory.runs import TRAIN_LOSSES_KEPT, Design, Runs, mean_and_spread
+
+
+@dataclass(frozen=True)
+class Exact:
+    """True values, under the names that `decompose` gives their estimates."""
+
+    test_variance: float
+    train_variance: float
+    squared_bias: float
+    var_train_loss: float
+    proxy: float
+    train_loss: float
+    test_loss: float
+
+    @property
+    def squared_gap(self) -> float:
+        return self.train_variance + self.squared_bias
+
+    @property
+    def gamma(self) -> float:
+        return self.test_variance + self.squared_gap
+
+    @property
+    def proxy_error(self) -> float:
+        return self.proxy - self.gamma
+
+    @property
+    def slack(self) -> float:
+        return self.var_train_loss - self.train_variance
+
+    @property
+    def gap(self) -> float:
+        return self.test_loss - self.train_loss
+
+
+@dataclass(frozen=True, kw_only=True)
+class Oracle(ABC):
+    """A learner with training sets of `n` examples, judged on test sets of `m`."""
+
+    n: int
+    m: int
+
+    def __post_init__(self) -> None:
+        if self.n < 2 or self.m < 1:
+            raise InputError(f"an oracle needs n ≥ 2 and m ≥ 1, not n = {self.n} and m = {self.m}")
+
+    @abstractmethod
+    def exact(self) -> Exact: ...
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, sets: int, size: int, test: bool) -> np.ndarray:
+        """Examples [sets, size, …]."""
+
+    @abstractmethod
+    def fit(self, rng: np.random.Generator, train: np.ndarray, orders: int) -> np.ndarray:
+        """θ̂ for each training set. Each `orders` rows in turn share a seed."""
+
+    @abstractmethod
+    def losses_of(self, fitted: np.ndarray, examples: np.ndarray) -> np.ndarray:
+        """Losses [R, size], for examples [R or 1, size, …]."""
+
+    @abstractmethod
+    def repeats(self, rng: np.random.Generator, train: np.ndarray, fitted: np.ndarray) -> dict[str, np.ndarray]:
+        """The column that tells B from C: `hypothesis`, or `twin_train_loss` from a second D with the same θ̂."""
+
+    def run(
+        self,
+        draws: int,
+        *,
+        seeds: int = 1,
+        orders: int = 1,
+        test_size: int | None = None,
+        shared_test: bool = False,
+        root_seed: int | np.random.SeedSequence = 0,
+    ) -> Runs:
+        """Fit `draws` × `seeds` × `orders` learners. Oracles of one kind get the same data from the same seed."""
+        size, each = test_size or max(self.m, 2), seeds * orders
+        if min(draws, seeds, orders, size - 1) < 1:
+            raise InputError("draws, seeds and orders must be at least 1, and test_size at least 2")
+        rng = np.random.default_rng(root_seed)
+        train = self.sample(rng, draws, self.n, test=False).repeat(each, axis=0)
+        test = self.sample(rng, 1 if shared_test else draws, size, test=True)
+        fitted = self.fit(rng, train, orders)
+        train_losses = self.losses_of(fitted, train)
+        test_losses = self.losses_of(fitted, test if shared_test or each == 1 else test.repeat(each, axis=0))
+
+        draw, seed, order = np.indices((draws, seeds, orders)).reshape(3, -1)
+        columns = {"objective": np.full(len(draw), type(self).__name__), "draw": draw, "seed": seed, "order": order}
+        columns["train_loss"], columns["train_loss_spread"] = mean_and_spread(train_losses).T
+        columns["test_loss"], columns["test_loss_spread"] = mean_and_spread(test_losses).T
+        features = fitted.reshape(len(draw), -1).astype(float)
+        arrays = {"test_losses": test_losses, "train_losses": train_losses[:, :TRAIN_LOSSES_KEPT]}
+        arrays["features"] = np.hstack([features, features**2])
+        return Runs(
+            columns | self.repeats(rng, train, fitted),
+            {name: Rows.holding(array) for name, array in arrays.items()},
+            Design("fresh", shared_test, self.n, size),
+        )

@@ -1,0 +1,95 @@
+"""How results are shown: as text in a terminal, HTML in a notebook, Markdown and LaTeX in documents."""
+
+import html
+import re
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+MISSING = "n/a"
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+_LATEX |= {"Γ": r"$\Gamma$", "Ω": r"$\Omega$", "θ̂": r"$\hat\theta$", "λ": r"$\lambda$", "β": r"$\beta$"}
+_LATEX |= {"−": "$-$", "±": r"$\pm$", "×": r"$\times$", "²": "$^2$", "<": "$<$", ">": "$>$", "|": "$|$"}
+_LATEX |= {"σ": r"$\sigma$", "ρ": r"$\rho$", "≤": r"$\le$", "[": "{[}", "]": "{]}"}
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    return MISSING if value is None else f"{value:.{digits}g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.3g} s"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells are plain text, and stay plain text in every format."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+
+    def text(self) -> str:
+        from rich.cells import cell_len
+
+        lines = [self.header, *self.rows] if self.rows else []
+        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+        body = [
+            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
+            for line in lines
+        ]
+        body[1:1] = ["  ".join("-" * width for width in widths)] if body else []
+        notes = [textwrap.fill(note, 110, initial_indent="* ", subsequent_indent="  ") for note in self.notes]
+        return "\n".join([self.title, *body, *notes])
+
+    def html(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            inner = "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
+            return f"<tr>{inner}</tr>"
+
+        body = "".join(row("td", cells) for cells in self.rows)
+        table = f"<table><thead>{row('th', self.header)}</thead><tbody>{body}</tbody></table>" if body else ""
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
+        # The classes keep a notebook from reading dollar signs as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.title)}</b></p>'
+            f"{table}<ul>{notes}</ul></div>"
+        )
+
+    def markdown(self) -> str:
+        def row(cells: Sequence[str]) -> str:
+            return "| " + " | ".join(re.sub(r"([\\|*<`$]|\](?=\())", r"\\\1", cell) for cell in cells) + " |"
+
+        return "\n".join([row(self.header), "|" + "---|" * len(self.header), *map(row, self.rows)]) + "\n"
+
+    def latex(self) -> str:
+        special = re.compile("|".join(map(re.escape, _LATEX)))
+
+        def row(cells: Sequence[str]) -> str:
+            return " & ".join(special.sub(lambda match: _LATEX[match[0]], cell) for cell in cells) + r" \\"
+
+        lines = [rf"\begin{{tabular}}{{{'l' * len(self.header)}}}", r"\hline", row(self.header), r"\hline"]
+        return "\n".join([*lines, *map(row, self.rows), r"\hline", r"\end{tabular}"]) + "\n"
+
+
+class Printable(ABC):
+    """A result that shows itself as a table."""
+
+    @abstractmethod
+    def table(self) -> Table: ...
+
+    def __repr__(self) -> str:
+        return self.table().text()
+
+    def _repr_html_(self) -> str:
+        return self.table().html()

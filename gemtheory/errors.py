@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class GemTheoryError(Exception):
@@ -31,3 +33,11 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
 def first_line(error: BaseException) -> str:
     """One line of another library's error, to quote in one of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that one of the package's extras installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"this needs {error.name}; install gemtheory with its [{extra}] extra") from None

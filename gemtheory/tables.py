@@ -67,10 +67,15 @@ class Table:
         )
 
     def markdown(self) -> str:
-        def row(cells: Sequence[str]) -> str:
-            return "| " + " | ".join(re.sub(r"([\\|*<`$]|\](?=\())", r"\\\1", cell) for cell in cells) + " |"
+        def literal(text: str) -> str:
+            return re.sub(r"([\\|*<`$]|\](?=\())", r"\\\1", text)
 
-        return "\n".join([row(self.header), "|" + "---|" * len(self.header), *map(row, self.rows)]) + "\n"
+        def row(cells: Sequence[str]) -> str:
+            return "| " + " | ".join(map(literal, cells)) + " |"
+
+        table = "\n".join([row(self.header), "|" + "---|" * len(self.header), *map(row, self.rows)])
+        notes = "\n".join(f"- {literal(note)}" for note in self.notes)
+        return "\n\n".join(filter(None, [self.title and f"**{literal(self.title)}**", table, notes])) + "\n"
 
     def latex(self) -> str:
         special = re.compile("|".join(map(re.escape, _LATEX)))

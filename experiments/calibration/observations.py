@@ -74,8 +74,9 @@ def of_a_pair(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Obs
     pairing = Pairing(runs, objective, baseline, m)
     for metric in ("gamma", "gap", "test_loss", "test_accuracy"):
         if metric in truth:
+            ours, theirs = (estimators.measured_mean(side, metric).sources[DRAWS] for side in pairing.sides)
             difference = pairing.difference(metric)[0]
-            yield Observation(f"paired {LABELS[metric]}", difference.estimate(0.05), truth[metric], difference.sources[DRAWS])
+            yield Observation(f"paired {LABELS[metric]}", difference.estimate(0.05), truth[metric], ours - theirs)
 
 
 def of_a_split(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Observation]:

@@ -9,7 +9,7 @@ import numpy as np
 from gemtheory.analysis import estimators
 from gemtheory.analysis.decomposition import decompose
 from gemtheory.analysis.estimates import Bracket, Estimate, Result
-from gemtheory.analysis.evidence import Evidence, PerRun, Setting
+from gemtheory.analysis.evidence import APPROXIMATE_BELOW, Evidence, PerRun, Setting
 from gemtheory.analysis.summary import named_points
 from gemtheory.analysis.uncertainty import Uncertain, alpha_of
 from gemtheory.runs import Runs
@@ -104,7 +104,10 @@ def _relative_error(evidence: Evidence, alpha: float) -> Estimate:
     if gamma.value <= 0:
         return evidence.unavailable("Γ is estimated at zero, so no error is relative to it")
     ratio = error.value / gamma.value
-    if not gamma.has_interval or gamma.interval(alpha)[0] <= 0:
+    if evidence.units < APPROXIMATE_BELOW:
+        reason = f"an interval for a ratio needs at least {APPROXIMATE_BELOW} independent runs"
+        return Estimate(ratio, reason=reason, diverged=evidence.diverged)
+    if (gamma - Uncertain(0)).interval(alpha)[0] <= 0:
         return Estimate(ratio, reason="Γ's interval reaches zero, so the ratio's has no end", diverged=evidence.diverged)
     low, high = (_fieller_limit(error, gamma, ratio, side, alpha) for side in (0, 1))
     return Estimate(ratio, low, high, diverged=evidence.diverged)

@@ -76,12 +76,12 @@ def deviations_within_hypothesis(evidence: Evidence) -> tuple[np.ndarray, np.nda
     """
     train = evidence.runs.train_loss
     hypothesis, cell = evidence.groups("hypothesis"), evidence.groups("hypothesis", "draw")
-    # Seeds of one draw are not independent, so each draw enters a hypothesis's mean once.
-    cell_sizes = np.bincount(cell)[cell]
-    cell_means = np.bincount(cell, train)[cell] / cell_sizes
-    others = np.rint(np.bincount(hypothesis, 1 / cell_sizes))[hypothesis] - 1
-    others_total = np.bincount(hypothesis, cell_means / cell_sizes)[hypothesis] - cell_means
-    return (train - others_total / np.maximum(others, 1)) * np.sqrt(others / (others + 1)), others == 0
+    # Seeds of one draw are not independent, so the mean is worth fewer runs than went into it.
+    siblings = np.bincount(cell)[cell]
+    others = np.bincount(hypothesis)[hypothesis] - siblings
+    mean = (np.bincount(hypothesis, train)[hypothesis] - np.bincount(cell, train)[cell]) / np.maximum(others, 1)
+    effective = others**2 / np.maximum(np.bincount(hypothesis, siblings)[hypothesis] - siblings**2, 1)
+    return (train - mean) * np.sqrt(effective / (effective + 1)), others == 0
 
 
 def _held_out_residuals(evidence: Evidence) -> np.ndarray | None:

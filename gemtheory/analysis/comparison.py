@@ -8,8 +8,9 @@ import numpy as np
 from gemtheory.analysis.estimates import Estimate, Result
 from gemtheory.analysis.estimators import measured_mean
 from gemtheory.analysis.evidence import Evidence, Setting
-from gemtheory.analysis.uncertainty import Uncertain, alpha_of
+from gemtheory.analysis.uncertainty import DRAWS, Uncertain, alpha_of
 from gemtheory.errors import InputError, unknown
+from gemtheory.intervals import unseen_failure_rate
 from gemtheory.runs import Runs
 from gemtheory.tables import Table, counted, number
 
@@ -100,7 +101,13 @@ class Pairing:
         """The objective's mean less the baseline's, and the baseline's."""
         assert self.sides
         ours, theirs = (measured_mean(side, metric) for side in self.sides)
-        return ours - (theirs if self.paired else theirs.unpaired()), theirs
+        difference = ours - (theirs if self.paired else theirs.unpaired())
+        if self.paired and not difference.sources[DRAWS].any():
+            # No pair differed, but a rare one might: allow for the rate that could go unseen, at the runs' own spread.
+            count = len(difference.sources[DRAWS])
+            spread = theirs.sources[DRAWS] * unseen_failure_rate(count) * np.sqrt(count) / 2
+            difference = replace(difference, sources={**difference.sources, DRAWS: spread})
+        return difference, theirs
 
 
 def compare(runs: Runs, baseline: str = "erm", m: int | None = None, level: float = 0.95) -> Comparison:

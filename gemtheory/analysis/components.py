@@ -81,9 +81,10 @@ def _components(evidence: Evidence, gaps: np.ndarray) -> list[Uncertain]:
         noise = (evidence.runs.test_losses - evidence.runs.test_loss[:, None]).reshape(*gaps.shape, -1)
         per_draw = per_draw - _products(noise, noise).mean(axis=2) / (noise.shape[-1] - 1)
         influence = 2 * _products(gaps[..., None], noise).mean(axis=1) if evidence.shared_test else None
+    shared = [{}] * 3 if influence is None else [{TEST_SET: values} for values in influence]
     return [
-        Uncertain(float(values.mean()), {DRAWS: values} | ({} if influence is None else {TEST_SET: influence[index]}))
-        for index, values in enumerate(per_draw)
+        Uncertain(float(values.mean()), {DRAWS: values} | of_test_set, is_difference=True)
+        for values, of_test_set in zip(per_draw, shared, strict=True)
     ]
 
 

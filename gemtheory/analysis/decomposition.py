@@ -69,9 +69,10 @@ def decompose(runs: Runs, m: int | None = None, level: float = 0.95) -> Decompos
         return Decomposition(none, none, no_bounds, no_bounds, none, none, none, none, "", setting)
 
     wanted = [estimators.gamma, estimators.proxy, estimators.proxy_error]
-    wanted += [] if evidence.spread is None else [estimators.testing_variance, estimators.squared_gap]
+    wanted += [] if evidence.spread is None else [estimators.testing_variance]
     gamma, proxy, proxy_error, *split = evidence.means([estimator(evidence) for estimator in wanted])
     if split:
+        split.append(gamma - split[0])
         test_variance, squared_gap = (term.estimate(alpha, diverged, floor=0) for term in split)
         brackets = bracket_terms(evidence, split[1], alpha)
         squared_bias = brackets.squared_bias

@@ -1,5 +1,7 @@
 """Unbiased per-run estimators. W is a run's training loss; L and s² are the mean and variance of its M test losses."""
 
+import math
+
 import numpy as np
 
 from gemtheory.analysis.estimates import Estimate
@@ -88,5 +90,7 @@ def variance_estimate(variance: Uncertain, means: np.ndarray, alpha: float, dive
     rest = variance.value - float(means.var(ddof=1))
     bonett_low, bonett_high = (limit + rest for limit in bonett_interval(means, alpha))
     low, high = variance.interval(alpha)
+    if variance.value > 0:  # a variance's errors scale with it, so the lower limit is taken on the log scale
+        low = variance.value * math.exp(low / variance.value - 1)
     low, high = min(low, bonett_low), max(high, bonett_high)
     return Estimate(variance.value, min(max(low, 0.0), variance.value), max(high, 0.0), diverged=diverged)

@@ -16,7 +16,9 @@ from gemtheory.intervals import MIN_VALUES_FOR_VARIANCE
 from gemtheory.runs import Runs
 from gemtheory.tables import Table
 
+VIOLATION_ALPHA = 0.001  # equality is common, and at 5% one such study in 40 would be called a violation
 MAX_SINGLETON_SHARE = 0.02
+MIN_UNITS_APART = 100  # with fewer, rarely chosen θ̂ go unseen and the intervals cover too seldom
 LABELS = {
     "test_variance": "A, conditional testing variance",
     "train_variance": "B, conditional training variance",
@@ -58,6 +60,8 @@ class PropositionCheck(Result):
 def per_run_train_variance(evidence: Evidence) -> tuple[np.ndarray | None, str]:
     """Per-run values whose mean is B, and where they come from; or None, and why."""
     columns = evidence.runs.columns
+    if evidence.units < MIN_UNITS_APART:
+        return None, f"estimates of B and C apart take at least {MIN_UNITS_APART} draws"
     if "twin_train_loss" in columns:
         return lower_values(evidence), "B comes from a second training set, drawn from the law of D given θ̂"
     if "hypothesis" not in columns:
@@ -86,7 +90,8 @@ def check_proposition(
         none = evidence.unavailable(reason)
         return PropositionCheck(none, none, none, none, none, f"inconclusive: {reason}", None, {}, "", setting)
 
-    a, b_and_c = evidence.means([estimators.testing_variance(evidence), estimators.squared_gap(evidence)])
+    a, gamma = evidence.means([estimators.testing_variance(evidence), estimators.gamma(evidence)])
+    b_and_c = gamma - a
     v = estimators.train_loss_variance(evidence, alpha)
     assert v.low is not None and v.high is not None
     singletons = float(deviations_within_hypothesis(evidence)[1].mean()) if "hypothesis" in runs.columns else None
@@ -97,10 +102,10 @@ def check_proposition(
     against_exact = {}
     if values is None:
         brackets = bracket_terms(evidence, b_and_c, alpha)
-        train_variance, squared_bias, method = brackets.train_variance, brackets.squared_bias, f"{method}. {brackets.method}"
+        train_variance, squared_bias, method = brackets.train_variance, brackets.squared_bias, f"Bounds only: {method}. {brackets.method}"
         b_low, b_high = train_variance.low or 0.0, train_variance.high or 0.0
         slack = Bracket(max(v.low - b_high, 0.0), max(v.high - b_low, 0.0), diverged=diverged)
-        violated = _lower_limit(evidence, alpha) > v.high
+        violated = _lower_limit(evidence, VIOLATION_ALPHA) > v.high
     else:
         b = evidence.mean(PerRun(values))
         per_unit = estimators.train_loss_variance_by_unit(evidence)[0]
@@ -108,7 +113,7 @@ def check_proposition(
         terms = {"test_variance": a, "train_variance": b, "squared_bias": b_and_c - b, "var_train_loss": total}
         train_variance, squared_bias = b.estimate(alpha, diverged, 0), (b_and_c - b).estimate(alpha, diverged, 0)
         slack, method = (total - b).estimate(alpha, diverged), method + "."
-        violated = slack.high is not None and slack.high < 0
+        violated = (total - b).interval(VIOLATION_ALPHA)[1] < 0
         for name, term in (terms | {"slack": total - b}).items() if exact else ():
             scale = Uncertain(exact.var_train_loss if name == "slack" else getattr(exact, name))
             against_exact[name] = equivalence(term - Uncertain(getattr(exact, name)), scale, margin, diverged)

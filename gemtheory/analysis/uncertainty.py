@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,19 +33,20 @@ class Uncertain:
     value: float
     sources: Mapping[str, np.ndarray] = field(default_factory=dict)
     bend: float = 0.0
+    is_difference: bool = False
 
     def __add__(self, other: "Uncertain") -> "Uncertain":
         sources = dict(self.sources)
         for name, values in other.sources.items():
             sources[name] = sources[name] + values if name in sources else values
-        return Uncertain(self.value + other.value, sources, self.bend + other.bend)
+        return Uncertain(self.value + other.value, sources, self.bend + other.bend, self.is_difference or other.is_difference)
 
     def __mul__(self, factor: float) -> "Uncertain":
         sources = {name: values * factor for name, values in self.sources.items()}
-        return Uncertain(self.value * factor, sources, self.bend * factor)
+        return Uncertain(self.value * factor, sources, self.bend * factor, self.is_difference)
 
     def __sub__(self, other: "Uncertain") -> "Uncertain":
-        return self + other * -1
+        return replace(self + other * -1, is_difference=True)
 
     def __truediv__(self, other: "Uncertain") -> "Uncertain":
         """The delta method."""
@@ -55,7 +56,7 @@ class Uncertain:
     def unpaired(self) -> "Uncertain":
         """The same, with draws that are independent of any other value's."""
         sources = {"other draws" if name == DRAWS else name: values for name, values in self.sources.items()}
-        return Uncertain(self.value, sources, self.bend)
+        return replace(self, sources=sources)
 
     @property
     def has_interval(self) -> bool:
@@ -67,7 +68,7 @@ class Uncertain:
 
     def interval(self, alpha: float) -> tuple[float, float]:
         """Each source's distances to its own limits, added in quadrature."""
-        down, up = zip(*(error.distances(alpha) for error in self.errors.values()), strict=True)
+        down, up = zip(*(error.distances(alpha, self.is_difference) for error in self.errors.values()), strict=True)
         bend = normal_quantile(alpha) ** 2 * self.bend
         return self.value - math.hypot(*down) + min(bend, 0), self.value + math.hypot(*up) + max(bend, 0)
 

@@ -1,0 +1,1 @@
+"""gemtheory beside other ways of doing the same work."""

@@ -1,0 +1,3 @@
+from gemtheory.cli import main
+
+main()

@@ -1,0 +1,205 @@
+"""The command line. Commands import what they need when they run, so that --help is quick."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from gemtheory.errors import GemTheoryError, InputError, RunsFailed, unknown
+
+if TYPE_CHECKING:
+    from gemtheory.runs import Runs
+
+app = typer.Typer(
+    help="Measure the gap between training and test loss over many trained networks, with honest intervals.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+StoreArgument = Annotated[Path, Argument(help="A store of results.")]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of the study.")]
+Points = Annotated[list[str] | None, Option("--point", help="Only this point of a sweep.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA, if there is a card.")]
+StudyName = Annotated[str | None, Option("--study", help="One study or sweep of a store. By default, all.")]
+TestSize = Annotated[int | None, Option("--m", help="The test set size that Γ is for. By default, the runs' own.")]
+Baseline = Annotated[str | None, Option(help="The objective to compare with. By default erm, or the first.")]
+ColumnNames = Annotated[list[str] | None, Option("--column", metavar="ROLE=NAME", help="Such as test_loss=val_loss.")]
+SharedTest = Annotated[bool | None, Option("--shared-test/--fresh-test", help="Whether a file's runs share one test set.")]
+FixedTrain = Annotated[bool, Option("--fixed-train", help="A file's runs all share one training set.")]
+Decimal = Annotated[str | None, Option(help="A CSV's decimal mark, where that is ambiguous.")]
+
+
+@app.command()
+def verify(out: Annotated[Path, Option(help="For the figures and the report.")] = Path("verify-output")) -> None:
+    """Check the estimators and Theorem 1, on exact oracles and on spiral networks."""
+    from gemtheory.verify import verify
+
+    raise typer.Exit(0 if verify(out) else 1)
+
+
+@app.command()
+def run(
+    study: Annotated[Path, Argument(help="A study in TOML.")],
+    store: Annotated[Path, Option(help="Where results are kept.")] = Path("results"),
+    jobs: Annotated[int | None, Option(help="Local workers. By default, one for each card or core.")] = None,
+    device: Device = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
+    overrides: Overrides = None,
+    points: Points = None,
+    part: Annotated[str, Option(metavar="I/K", help="Train the I-th of K shares, for stores to be merged.")] = "1/1",
+    checkpoint_seconds: Annotated[float, Option(help="Time between a long run's checkpoints.")] = 60,
+) -> None:
+    """Train what the store lacks of a study, and print its analysis."""
+    import os
+
+    from gemtheory.harness.run import run
+
+    index, _, count = part.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise InputError(f"--part is written I/K, such as 1/4, not {part!r}")
+    options: dict[str, Any] = {"device": device, "scheduler": scheduler, "checkpoint_seconds": checkpoint_seconds}
+    results = run(_study(study, overrides, points), store, jobs, part=(int(index), int(count)), **options)
+    if results and os.environ.get("RANK", "0") == "0":
+        _print_analyses({runs.name: runs for runs in (results.values() if isinstance(results, dict) else [results])})
+
+
+@app.command()
+def analyze(
+    source: Annotated[Path, Argument(metavar="FILE_OR_STORE", help="A store, or runs in CSV, Parquet or NPZ.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    full: Annotated[bool, Option("--full", help="Add the proxy audit and the variance split to the tables.")] = False,
+    study: StudyName = None,
+    m: TestSize = None,
+    level: Annotated[float, Option(help="Of the intervals.")] = 0.95,
+    baseline: Baseline = None,
+    columns: ColumnNames = None,
+    shared_test: SharedTest = None,
+    fixed_train: FixedTrain = False,
+    decimal: Decimal = None,
+) -> None:
+    """Decompose Γ for each objective, and compare the objectives."""
+    import json
+
+    from gemtheory.report import findings
+
+    studies = _runs(source, study, columns, shared_test=shared_test, fixed_train=fixed_train, decimal=decimal)
+    if not as_json:
+        return _print_analyses(studies, m=m, level=level, baseline=baseline, full=full)
+    results = {name: findings.as_json(runs, m, level, baseline) for name, runs in studies.items()}
+    print(json.dumps(results if len(results) > 1 else results.popitem()[1], indent=2, allow_nan=False))
+
+
+@app.command()
+def plan(
+    source: Annotated[Path, Argument(metavar="STUDY_OR_PILOT", help="A study in TOML, or a pilot's store or file.")],
+    precision: Annotated[float, Option(help="The wanted half-width, as a share of the value.")] = 0.1,
+    effect: Annotated[float | None, Option(help="A difference from the baseline to detect.")] = None,
+    metric: Annotated[str, Option(help="gamma, gap, test_loss or test_accuracy.")] = "gamma",
+    power: Annotated[float, Option(help="For --effect.")] = 0.8,
+    study: StudyName = None,
+    m: TestSize = None,
+    baseline: Baseline = None,
+    columns: ColumnNames = None,
+    shared_test: SharedTest = None,
+    decimal: Decimal = None,
+    overrides: Overrides = None,
+    points: Points = None,
+    device: Device = None,
+) -> None:
+    """State a study's cost; or, from a pilot, the draws and time that a precision or an effect needs."""
+    if source.suffix.lower() == ".toml":
+        from gemtheory.harness.cost import cost
+
+        return print(cost(_study(source, overrides, points), device))
+    from gemtheory.analysis.planning import plan
+    from gemtheory.report.findings import baseline_of
+
+    for name, runs in _runs(source, study, columns, shared_test=shared_test, decimal=decimal).items():
+        result = plan(runs, precision, effect, metric=metric, baseline=baseline_of(runs, baseline), power=power, m=m)
+        print(f"== {name} ==\n{result}\n")
+
+
+@app.command()
+def status(store: StoreArgument = Path("results")) -> None:
+    """Count each study's finished, running, diverged, failed and missing runs."""
+    from gemtheory.store.status import status
+
+    print(status(store))
+
+
+@app.command()
+def merge(sources: Annotated[list[Path], Argument(help="Stores.")], into: Annotated[Path, Option(help="A store.")]) -> None:
+    """Copy into one store the runs that it lacks."""
+    from gemtheory.store.merging import merge
+
+    print(f"Added {merge(sources, into):,} runs to {into}.")
+
+
+@app.command()
+def report(store: StoreArgument = Path("results"), out: Path = Path("report.html"), m: TestSize = None) -> None:
+    """Write one self-contained HTML page of a store's verdicts, tables and figures."""
+    from gemtheory.report.page import write_report
+
+    write_report(store, out, m)
+    print(f"Wrote {out}.")
+
+
+@app.command()
+def figures(store: StoreArgument = Path("results"), out: Path = Path("figures"), m: TestSize = None) -> None:
+    """Write a store's figures as PNG and PDF, and its tables as Markdown and LaTeX."""
+    from gemtheory.report.page import sections_of, write_files
+
+    write_files(sections_of(store, m), out)
+    print(f"Wrote figures and tables to {out}.")
+
+
+def _study(path: Path, overrides: list[str] | None, points: list[str] | None) -> Any:
+    from gemtheory.study_file import read_study
+
+    study: Any = read_study(path, overrides or ())
+    for label in points or ():
+        if label not in getattr(study, "studies", ()):
+            raise unknown("point", label, getattr(study, "studies", ()))
+    if points:
+        study.studies = {label: study.studies[label] for label in points}
+    return study
+
+
+def _runs(source: Path, study: str | None, columns: list[str] | None, **options: Any) -> "dict[str, Runs]":
+    if source.is_dir():
+        from gemtheory.store.layout import Store
+        from gemtheory.store.loading import load_all
+
+        studies = load_all(Store.existing(source), study)
+        if not studies:
+            raise InputError(f"{source} has no finished runs yet")
+        return studies
+    from gemtheory.readers import read_runs
+
+    if not all("=" in column for column in columns or ()):
+        raise InputError("--column is written ROLE=NAME, such as test_loss=val_loss")
+    return {source.name: read_runs(source, dict(column.split("=", 1) for column in columns or ()), **options)}
+
+
+def _print_analyses(studies: "dict[str, Runs]", **options: Any) -> None:
+    from gemtheory.report import findings
+
+    for name, runs in studies.items():
+        tables = "\n\n".join(table.text() for table in findings.tables(runs, **options))
+        print(f"== {name} ==\n" * (len(studies) > 1) + tables + "\n")
+
+
+def main() -> None:
+    """Exits with 1 when a check or a run failed, and 2 when the input or the store cannot be used."""
+    warnings.formatwarning = lambda message, *where, **more: f"warning: {message}\n"
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app()
+    except (GemTheoryError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, RunsFailed) else 2)

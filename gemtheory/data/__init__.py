@@ -1,0 +1,38 @@
+"""Where training and test sets come from, and the shifts that distort them."""
+
+from gemtheory.data.arrays import Arrays
+from gemtheory.data.cifar import CIFAR10, CIFAR100
+from gemtheory.data.generated import Generator, Spirals, grid
+from gemtheory.data.idx import MNIST, FashionMNIST
+from gemtheory.data.image_files import ImageFiles, ImageNet
+from gemtheory.data.sampling import Source
+from gemtheory.data.shifts import JPEG, Blur
+from gemtheory.data.torch_datasets import Datasets
+
+BY_NAME: dict[str, type[Source]] = {
+    "spirals": Spirals,
+    "generator": Generator,
+    "mnist": MNIST,
+    "fashion_mnist": FashionMNIST,
+    "cifar10": CIFAR10,
+    "cifar100": CIFAR100,
+    "image_files": ImageFiles,
+    "imagenet": ImageNet,
+}
+
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "JPEG",
+    "MNIST",
+    "Arrays",
+    "Blur",
+    "Datasets",
+    "FashionMNIST",
+    "Generator",
+    "ImageFiles",
+    "ImageNet",
+    "Source",
+    "Spirals",
+    "grid",
+]

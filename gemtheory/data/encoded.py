@@ -1,0 +1,103 @@
+"""Compressed images: checked once, then held in memory if they fit and streamed if they do not."""
+
+import hashlib
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from gemtheory.data import examples
+from gemtheory.data.examples import Examples
+from gemtheory.errors import InputError, first_line
+from gemtheory.files import cache_folder, replacing
+
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF")  # some of Pillow's others start outside programs
+CHUNK = 256
+
+
+class EncodedImages(ABC):
+    digest = ""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def content(self, index: int) -> bytes: ...
+
+    @abstractmethod
+    def name(self, index: int) -> str: ...
+
+    def __getitem__(self, index: int) -> Image.Image:
+        try:
+            image = Image.open(io.BytesIO(self.content(index)), formats=FORMATS)
+            if image.mode.startswith("I;16"):  # converting would clip it, not scale it
+                return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+            return image.convert("RGB")
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            reason = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
+            raise InputError(f"cannot read the image {self.name(index)}: {reason}") from None
+
+    def discard(self) -> None:  # noqa: B027
+        """Free what was only needed for streaming."""
+
+
+class ImagePaths(EncodedImages):
+    def __init__(self, paths: Sequence[Path]) -> None:
+        # Loader processes would copy a list of a million strings page by page; one array stays shared.
+        self.paths = np.array([bytes(path.absolute()) for path in paths])
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def content(self, index: int) -> bytes:
+        return Path(self.name(index)).read_bytes()
+
+    def name(self, index: int) -> str:
+        return bytes(self.paths[index]).decode(errors="surrogateescape")
+
+
+def opened(state: str, locate: Callable[[], tuple[EncodedImages, np.ndarray]]) -> Examples:
+    """The images and labels that `locate` gives. What is learnt about them is cached under `state`."""
+    pixels_path, digest_path = (cache_folder() / f"images-{state}{suffix}" for suffix in (".npz", ".digest"))
+    if pixels_path.exists():
+        with np.load(pixels_path) as cached:
+            return Examples(cached["pixels"], cached["labels"])
+    images, labels = locate()
+    if not digest_path.exists():
+        pixels, digest = _decode_all(images)
+        if pixels is not None:
+            with replacing(pixels_path) as file:
+                np.savez(file, pixels=pixels, labels=labels)
+            images.discard()
+            return Examples(pixels, labels)
+        with replacing(digest_path) as file:
+            file.write(digest.encode())
+    images.digest = digest_path.read_text()
+    return Examples(images, labels)
+
+
+def _decode_all(images: EncodedImages) -> tuple[np.ndarray | None, str]:
+    """Finds a corrupt image before training does. The pixels are kept if all have one size and fit in memory."""
+    width, height = images[0].size
+    fits = len(images) * 3 * width * height <= examples.IN_MEMORY_BYTES
+    pixels = np.empty((len(images), 3, height, width), np.uint8) if fits else None
+
+    def decode(start: int) -> tuple[bool, bytes]:
+        hasher, uniform = hashlib.sha256(), True
+        for index in range(start, min(start + CHUNK, len(images))):
+            image = images[index]
+            uniform &= image.size == (width, height)
+            if pixels is not None and uniform:
+                pixels[index] = np.asarray(image).transpose(2, 0, 1)
+            hasher.update(images.content(index))
+        return uniform, hasher.digest()
+
+    starts = range(0, len(images), CHUNK)
+    with ThreadPoolExecutor() as threads:
+        uniform, digests = zip(*tqdm(threads.map(decode, starts), "Reading images", len(starts), delay=2), strict=True)
+    return pixels if all(uniform) else None, hashlib.sha256(b"".join(digests)).hexdigest()

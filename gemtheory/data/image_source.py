@@ -1,0 +1,118 @@
+"""What image data sets on disk share."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from gemtheory.data.examples import Examples
+from gemtheory.data.features import frozen_features
+from gemtheory.data.sampling import Images, PoolSampler, PoolSource, Sampler
+from gemtheory.digests import digest
+from gemtheory.errors import InputError, first_line
+from gemtheory.files import cache_folder
+from gemtheory.settings import Count
+
+IMAGENET_STATISTICS = Images((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+class Splits(NamedTuple):
+    train: Examples
+    test: Examples
+
+
+_OPEN: WeakValueDictionary[tuple[str, str], Examples] = WeakValueDictionary()  # the points of a sweep share one copy
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSource(PoolSource):
+    """Images in the folder `root`, or downloaded by torchvision if there is none.
+
+    A `backbone` (a timm name, or a factory) is frozen, and its features at `backbone_size` pixels become the inputs.
+    """
+
+    root: Path | None = None
+    backbone: Any = field(default=None, kw_only=True)
+    backbone_size: Count = field(default=224, kw_only=True)
+
+    statistics: ClassVar[Images] = IMAGENET_STATISTICS
+    classes: ClassVar[int | None] = None
+    nominal: ClassVar[tuple[int, int, tuple[int, int, int]] | None] = None  # training size, test size, image shape
+    torchvision_name: ClassVar[str | None] = None
+
+    @abstractmethod
+    def files(self, root: Path) -> list[Path]:
+        """Every file that `read` reads."""
+
+    @abstractmethod
+    def read(self, root: Path, state: str) -> Splits:
+        """`state` changes whenever a file does."""
+
+    def open(self) -> Sampler:
+        root = self.root.expanduser() if self.root else self._download()
+        if not root.is_dir():
+            raise InputError(f"the data folder {root} does not exist; set data.root")
+        state = digest(type(self).__name__, self.reading_options(), _stamps(self.files(root)))
+        train, test = _OPEN.get((state, "train")), _OPEN.get((state, "test"))
+        if train is None or test is None:
+            train, test = _OPEN[state, "train"], _OPEN[state, "test"] = self.read(root, state)
+        labels = np.union1d(train.targets, test.targets)
+        if self.classes and labels.dtype.kind == "i" and (labels[0] < 0 or labels[-1] >= self.classes):
+            name = type(self).__name__
+            raise InputError(f"{root} has labels {labels[0]} to {labels[-1]}, but {name} has {self.classes} classes")
+        if self.backbone is None:
+            return PoolSampler(self, train, test, self.statistics, self.classes or len(labels))
+        train, test = frozen_features([train, test], self.backbone, self.backbone_size, IMAGENET_STATISTICS)
+        return PoolSampler(self, train, test, None, self.classes or len(labels))
+
+    def reading_options(self) -> list[Any]:
+        return []
+
+    def stand_in(self) -> Sampler | None:
+        if self.nominal is None or self.classes is None or (self.root and self.root.expanduser().is_dir()):
+            return None
+        *sizes, shape = self.nominal
+        blank = np.zeros(shape, np.uint8)
+        if self.backbone is not None:
+            one = Examples(blank[None], np.zeros(1))
+            blank = np.asarray(frozen_features([one], self.backbone, self.backbone_size, IMAGENET_STATISTICS)[0].inputs)[0]
+        repeated = [np.lib.stride_tricks.as_strided(blank, (size, *blank.shape), (0, *blank.strides)) for size in sizes]
+        train, test = (Examples(inputs, np.arange(len(inputs)) % self.classes, "blank") for inputs in repeated)
+        return PoolSampler(self, train, test, None if self.backbone else self.statistics, self.classes)
+
+    def _download(self) -> Path:
+        if self.torchvision_name is None:
+            raise InputError(f"{type(self).__name__} cannot be downloaded; set data.root to its folder")
+        folder = cache_folder() / self.torchvision_name
+        if not (folder / "complete").exists():
+            from torchvision import datasets
+
+            try:
+                getattr(datasets, self.torchvision_name)(str(folder), download=True)
+            except (OSError, RuntimeError) as error:
+                raise InputError(
+                    f"could not download {self.torchvision_name} ({first_line(error)}); set data.root to a folder that has it"
+                ) from None
+            (folder / "complete").touch()
+        return folder
+
+
+def find_files(root: Path, *patterns: str) -> list[Path]:
+    """The files of the first pattern that matches, in `root` or up to two folders below it, as archives unpack."""
+    for depth in ("", "*/", "*/*/"):
+        for pattern in patterns:
+            found = sorted(path for path in root.glob(depth + pattern) if path.is_file() and path.name[0] != ".")
+            if len({path.parent for path in found}) > 1:
+                raise InputError(f"{found[0]} and {found[-1]} both match; set data.root to the folder of one")
+            if found:
+                return found
+    return []
+
+
+def _stamps(paths: Iterable[Path]) -> list[tuple[str, int, int, int]]:
+    stats = ((str(path.absolute()), path.stat()) for path in paths)
+    return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]

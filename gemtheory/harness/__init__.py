@@ -1,0 +1,1 @@
+"""From a `Study` to stored `Runs`: check, plan, dispatch."""

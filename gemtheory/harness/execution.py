@@ -1,0 +1,81 @@
+"""How wide to stack, and whether to compile.
+
+The choice rests on the study and the kind of device, never on timings, workers or what is already stored, so a
+resumed study computes just as an unbroken one does.
+"""
+
+import math
+
+import torch
+
+from gemtheory.harness.inspection import Anatomy
+from gemtheory.study import Study
+from gemtheory.training.job import Execution, Job
+
+# A stack is sized to the cache on a CPU, and to a share of a small card's memory on a GPU.
+STACK_BYTES = {"cpu": 12 << 20, "cuda": 4 << 30}
+MAX_WIDTH = {"cpu": 256, "cuda": 2048}
+MEASURING_BYTES = {"cpu": 4 << 20, "cuda": 2 << 30}
+RESULT_BYTES = 128 << 20  # of one stack's data and per-example losses
+MULTITHREADED_FLOPS = 2e8
+# Rough costs on one core, good enough to tell a second from a minute.
+FLOPS_PER_SECOND = 1.2e11
+BYTES_PER_SECOND = 6e9
+SECONDS_PER_CALL = 5e-5
+COMPILE_SECONDS = 10
+
+
+def batch_size(job: Job) -> int:
+    """Of the largest forward pass."""
+    return math.ceil(job.batch_edges[1] / job.recipe.micro_batches)
+
+
+def member_bytes(job: Job, anatomy: Anatomy) -> float:
+    """Weights, gradients, two moments, and activations with their gradients."""
+    return 4 * anatomy.state_bytes + 2 * batch_size(job) * anatomy.activation_bytes
+
+
+def stack_width(job: Job, anatomy: Anatomy, device: torch.device) -> int | None:
+    """None if stacking gains nothing."""
+    kind, design = "cuda" if device.type == "cuda" else "cpu", job.sampler.design
+    per_example = 32 + (anatomy.input_bytes if design.sampling == "fresh" else 0)
+    held = RESULT_BYTES / (((design.n or 0) + (design.test_size or 0)) * per_example)
+    fitting = STACK_BYTES[kind] / member_bytes(job, anatomy)
+    return None if fitting < 2 else int(max(min(fitting, held, MAX_WIDTH[kind]), 2))
+
+
+def choose_execution(study: Study, job: Job, anatomy: Anatomy, device: torch.device, width: int | None) -> Execution:
+    kind, nominal = "cuda" if device.type == "cuda" else "cpu", width or 1
+    execution = {
+        "measuring_batch": int(min(max(MEASURING_BYTES[kind] / nominal / anatomy.activation_bytes, batch_size(job)), 4096)),
+        "multithreaded": kind == "cuda" or 3 * anatomy.flops * batch_size(job) > MULTITHREADED_FLOPS,
+        "resumable": not anatomy.keeps_python_state,
+    }
+    if width is None:
+        return Execution(**execution)  # type: ignore[arg-type]
+    width = math.ceil(study.runs_per_objective / math.ceil(study.runs_per_objective / width))  # stacks of even size
+    saved = study.runs_per_objective * steps(job) * _overhead_per_step(job, anatomy, width) / 2
+    compiled = kind == "cpu" and job.recipe.micro_batches == 1 and not anatomy.convolutional and saved > COMPILE_SECONDS
+    return Execution(stacked=True, width=width, compiled=compiled, **execution)  # type: ignore[arg-type]
+
+
+def steps(job: Job) -> int:
+    return job.recipe.epochs * (len(job.batch_edges) - 1)
+
+
+def run_flops(job: Job, anatomy: Anatomy) -> float:
+    """Of one run, with its measurements. A backward pass costs two forward ones."""
+    n, m = job.sampler.design.n or 0, job.sampler.design.test_size or 0
+    trained = job.recipe.epochs * job.batch_edges[-1] * (1 if job.objective.shift is None else 2)
+    return anatomy.flops * (3 * trained + max(len(job.curve_epochs), 1) * (n + m) + len(job.test_shifts) * m)
+
+
+def rough_seconds(job: Job, anatomy: Anatomy) -> float:
+    """Of one run on one core."""
+    return run_flops(job, anatomy) / FLOPS_PER_SECOND + steps(job) * _overhead_per_step(job, anatomy, job.execution.width)
+
+
+def _overhead_per_step(job: Job, anatomy: Anatomy, width: int) -> float:
+    """What is not matrix products: Python's calls, and passes over activations."""
+    calls = (anatomy.operations + 4) * SECONDS_PER_CALL / width
+    return calls + batch_size(job) * anatomy.activation_bytes / BYTES_PER_SECOND

@@ -1,0 +1,72 @@
+"""Jobs, packed once for all workers, with their data and the user's code."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from functools import cache
+
+import cloudpickle
+import numpy as np
+
+from gemtheory.digests import digest
+from gemtheory.errors import InputError, first_line
+from gemtheory.harness import interrupts
+from gemtheory.harness.identity import is_users_module
+from gemtheory.harness.worker import Assignment, Report, Resources, work
+from gemtheory.training.job import Job
+
+_UNPACKED: dict[str, Mapping[str, Job]] = {}
+
+
+def pack(jobs: Mapping[str, Job]) -> tuple[str, np.ndarray]:
+    """A name and bytes. As an array, joblib maps the bytes into local workers and scatters them to Dask's.
+
+    The user's own modules go by value: a worker may lack their files, or hold a version from before an edit.
+    """
+    modules = [m for name, m in list(sys.modules.items()) if m.__class__ is type(sys) and m.__name__ == name and is_users_module(m)]
+    ours = [module for module in modules if module.__name__ not in cloudpickle.list_registry_pickle_by_value()]
+    for by_value in (ours, []):
+        try:
+            for module in by_value:
+                cloudpickle.register_pickle_by_value(module)
+            content = cloudpickle.dumps(dict(jobs))
+            return digest(content), np.frombuffer(content, np.uint8)
+        except (TypeError, pickle.PicklingError) as error:
+            problem = first_line(error)
+        finally:
+            for module in by_value:
+                cloudpickle.unregister_pickle_by_value(module)
+    raise InputError(f"the study cannot be sent to workers ({problem}); run it with jobs=1")
+
+
+def work_on(assignment: Assignment, resources: Resources, name: str, content: np.ndarray, parent: int | None) -> Report:
+    """What a worker process runs. `parent` is the local process that started it."""
+    if parent not in (None, os.getpid()):
+        _follow(parent)
+    if name not in _UNPACKED:
+        jobs = pickle.loads(content.data)
+        _UNPACKED.clear()
+        _UNPACKED[name] = jobs
+    return work(assignment, _UNPACKED[name][assignment.key], resources)
+
+
+@cache
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, checkpoint on SIGTERM, and do not outlive a parent that was killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda number, frame: interrupts.received.append(number))
+
+    def watch() -> None:
+        import psutil
+
+        process = psutil.Process(parent) if psutil.pid_exists(parent) else None
+        while process and process.is_running() and os.getppid() == first_parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    first_parent = os.getppid()
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,41 @@
+"""A progress bar with the time remaining, which also moves during a long run."""
+
+import sys
+import threading
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from gemtheory.store.workspace import Workspace
+
+BAR = "{percentage:3.0f}%|{bar}| {n:,.0f} of {total:,} networks, {elapsed} gone, {remaining} left"
+
+
+class Progress:
+    def __init__(self, total: int, workspaces: Sequence[Workspace], shown: bool) -> None:
+        live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self.bar = tqdm(total=total, bar_format=BAR, ncols=100, disable=not shown, smoothing=0, miniters=0)
+        self.workspaces, self.done, self.closed = workspaces, 0, threading.Event()
+        # A log file gets a line now and then, not two a second.
+        self.watcher = threading.Thread(target=self._watch, args=(0.5 if live else 30,), daemon=True)
+        if shown:
+            self.watcher.start()
+
+    def _watch(self, interval: float) -> None:
+        while not self.closed.wait(interval):
+            marks = [mark for workspace in self.workspaces for mark in workspace.running().values()]
+            self._show(self.done + sum(size * share for size, share in marks))
+
+    def _show(self, done: float) -> None:
+        self.bar.update(max(min(done, self.bar.total) - self.bar.n, 0))
+
+    def close(self) -> None:
+        self.closed.set()
+        if self.watcher.is_alive():
+            self.watcher.join()
+            self._show(self.done)
+        self.bar.close()
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)

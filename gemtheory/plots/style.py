@@ -1,0 +1,41 @@
+"""One look for every figure: colour-blind safe, and readable at the width of a column."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib as mpl
+import seaborn as sns
+from matplotlib.axes import Axes
+
+COLOURS = sns.color_palette("colorblind")
+MARKERS = "osD^vP*Xph"
+COLUMN = (3.5, 2.7)  # inches
+
+
+def style() -> AbstractContextManager[None]:
+    settings: Any = {**sns.axes_style("ticks"), **sns.plotting_context("paper", font_scale=0.9)}
+    settings |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+    settings |= {"font.sans-serif": ["DejaVu Sans"], "figure.figsize": COLUMN, "figure.constrained_layout.use": True}
+    return mpl.rc_context(settings | {"savefig.dpi": 200, "pdf.fonttype": 42})
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    with style():
+        return plt.subplots()[1]
+
+
+def literal(text: object) -> str:
+    """A user's name as a label: not mathematics between dollar signs, nor hidden by a leading underscore."""
+    return "\u200b" * str(text).startswith("_") + str(text).replace("$", r"\$")
+
+
+def look(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)], "markersize": 3.5}
+
+
+def series_label(objective: str, diverged: int) -> str:
+    return literal(objective) + f" ({diverged} diverged)" * bool(diverged)

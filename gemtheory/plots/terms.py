@@ -1,0 +1,43 @@
+"""The decomposition, term by term."""
+
+import math
+
+from matplotlib.axes import Axes
+
+from gemtheory.analysis.decomposition import decompose
+from gemtheory.analysis.estimates import Bracket
+from gemtheory.plots.style import axes, look, series_label
+from gemtheory.runs import Runs
+
+LABELS = {
+    "gamma": "Γ",
+    "test_variance": "A: testing variance",
+    "train_variance": "B: training variance",
+    "squared_bias": "C: squared bias",
+    "var_train_loss": "Var(training loss)",
+    "proxy": "proxy",
+}
+
+
+def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
+    """Points with 95% intervals are estimates, and pale bars are brackets. A bar that reaches the axis includes zero."""
+    ax, count = axes(ax), len(runs.objectives)
+    results = [decompose(runs[objective], m) for objective in runs.objectives]
+    limits = [x for one in results for name in LABELS for x in vars(getattr(one, name)).values() if isinstance(x, float) and x > 0]
+    floor = min(limits, default=1.0) / 3
+    for index, result in enumerate(results):
+        style = look(index)
+        for row, name in enumerate(LABELS):
+            term, y = getattr(result, name), row + 0.6 * ((index + 0.5) / count - 0.5)
+            span = [math.nan if limit is None else max(limit, floor) for limit in (term.low, term.high)]
+            if isinstance(term, Bracket):
+                ax.plot(span, [y, y], color=style["color"], alpha=0.45, linewidth=min(5, 10 / count), solid_capstyle="butt")
+            else:
+                ax.plot(span, [y, y], color=style["color"])
+                label = series_label(result.setting.objective, result.diverged) if row == 0 else None
+                ax.plot([term.value if term.value and term.value > 0 else math.nan], [y], label=label, linestyle="", **style)
+    ax.set(xlim=(floor, 2 * max(limits, default=1.0)), xscale="log", ylim=(len(LABELS) - 0.5, -0.5))
+    ax.set_yticks(range(len(LABELS)), list(LABELS.values()))
+    ax.set_xlabel(f"squared loss, m = {results[0].m or 'unknown'}\n(pale bars: bounds only)")
+    ax.legend()
+    return ax

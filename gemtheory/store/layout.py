@@ -1,0 +1,112 @@
+"""Where things lie in a store."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gemtheory.digests import digest
+from gemtheory.errors import StoreError
+from gemtheory.files import replacing
+from gemtheory.store.archives import Damaged, ResultFile
+
+FORMAT_VERSION = 1
+MARKER = "gemtheory-store.json"
+Manifest = dict[str, Any]
+
+
+class Store:
+    def __init__(self, root: str | PathLike[str]) -> None:
+        self.root = Path(root).expanduser().absolute()
+        if self.root.exists() and not self.root.is_dir():
+            raise StoreError(f"the store {self.root} must be a folder, but is a file")
+        version = _read_json(self.root / MARKER).get("format") if self.exists else FORMAT_VERSION
+        if version != FORMAT_VERSION:
+            raise StoreError(f"{self.root} has format {version}; this release reads format {FORMAT_VERSION}, so upgrade it")
+
+    @classmethod
+    def existing(cls, root: str | PathLike[str]) -> "Store":
+        store = cls(root)
+        if not store.exists:
+            raise StoreError(f"{store.root} is not a store: it has no {MARKER}")
+        return store
+
+    @property
+    def exists(self) -> bool:
+        return (self.root / MARKER).exists()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Creates the store, and says what a failure to write means."""
+        try:
+            if not self.exists:
+                write_json(self.root / MARKER, {"format": FORMAT_VERSION})
+            yield
+        except OSError as error:
+            raise StoreError(f"cannot write to the store {self.root}: {error.strerror}") from None
+
+    def runs_folder(self, key: str) -> Path:
+        if not re.fullmatch("[0-9a-f]{32}", key):
+            raise StoreError(f"{self.root} names the run key {key!r:.40}, which is not one")
+        return self.root / "runs" / key
+
+    def study_folder(self, name: str) -> Path:
+        return self.root / "studies" / safe_name(name)
+
+    def manifests(self, name: str) -> list[Manifest]:
+        """Each way in which the study was run, oldest first."""
+        return [_read_json(path) for path in sorted(self.study_folder(name).glob("[0-9]*.json"))]
+
+    def names(self) -> list[str]:
+        """Of all studies, in the order in which they were first run."""
+        firsts = [min(paths) for folder in self.root.glob("studies/*") if (paths := list(folder.glob("[0-9]*.json")))]
+        return [_read_json(path)["name"] for path in sorted(firsts, key=lambda path: path.name)]
+
+    def record(self, manifest: Manifest) -> None:
+        folder = self.study_folder(manifest["name"])
+        latest = max(folder.glob("[0-9]*.json"), default=None)
+        if latest is None or _read_json(latest) != json.loads(json.dumps(manifest)):
+            stamp = max(time.time_ns(), int(latest.stem) + 1 if latest else 0)  # clocks can step back
+            with self.writing():
+                write_json(folder / f"{stamp:020}.json", manifest)
+
+    def result_path(self, key: str, members: np.ndarray) -> Path:
+        return self.runs_folder(key) / f"{stack_name(members)}.npz"
+
+    def results(self, key: str) -> tuple[list[ResultFile], list[Path]]:
+        """The files that can be read, and those that are damaged."""
+        intact, damaged = [], []
+        for path in sorted(self.runs_folder(key).glob("[0-9]*.npz")):
+            try:
+                intact.append(ResultFile.open(path))
+            except Damaged:
+                damaged.append(path)
+        return intact, damaged
+
+
+def safe_name(name: str) -> str:
+    """Readable, but never the name itself: that could leave its folder, or match another on some file systems."""
+    return f"{re.sub('[^A-Za-z0-9]+', '-', name).strip('-')[:40]}-{digest(name)[:8]}".lstrip("-")
+
+
+def stack_name(members: np.ndarray) -> str:
+    return f"{members[0, 0]:08}-{digest(members.tolist())[:12]}"
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(json.dumps(value, indent=1).encode())
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise StoreError(f"cannot read {path} ({error}); remove it and run the study again, which keeps its runs") from None

@@ -1,0 +1,158 @@
+"""Studies written in TOML."""
+
+import sys
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from gemtheory import data, models, objectives
+from gemtheory.data import shifts
+from gemtheory.errors import InputError, unknown
+from gemtheory.recipe import Augmentation, Recipe
+from gemtheory.settings import construct, import_object
+from gemtheory.study import Study
+from gemtheory.sweeps import Sweep
+
+MAX_FILE_BYTES = 1 << 20
+FUNCTION_KEYS = ("sample", "test_sample", "symmetry", "loss", "backbone")
+
+
+def read_study(path: str | PathLike[str], overrides: Mapping[str, Any] | Sequence[str] = ()) -> Study | Sweep:
+    """The study in a file. `overrides` are dotted keys with their values, or "KEY=VALUE" texts."""
+    path = Path(path)
+    settings = _read(path, ())
+    overrides = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
+    try:
+        for key, value in overrides.items():
+            _override(settings, key, value)
+        # What the command sets holds at every point.
+        grid = _flat(_table(settings, "sweep", take=True), without=overrides)
+        named = _table(settings, "points", take=True)
+        points = {name: _flat(_table(named, name), without=overrides) for name in named}
+        with _importable(path.parent, Path.cwd()):
+            study = _study({"name": path.stem} | settings)
+        return Sweep(study, grid, points=points) if grid or points else study
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES or path.resolve() in extended_by:
+            raise InputError(f"{path} is larger than 1 MiB, or extends itself")
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = "; write a Windows path in 'single quotes'" if "\\" in str(error) or "hex" in str(error) else ""
+        raise InputError(f"{path}: {error}{hint}") from None
+    source = settings.get("data")
+    if isinstance(source, dict) and isinstance(root := source.get("root"), str):
+        if not root.isprintable():
+            raise InputError(f"{path}: a backslash in data.root became a control character; use 'single quotes'")
+        source["root"] = str(path.parent / Path(root).expanduser())
+    bases, merged = settings.pop("extends", []), {}
+    for base in bases if isinstance(bases, list) else [bases]:
+        merged = _merged(merged, _read(path.parent / str(base), (*extended_by, path.resolve())))
+    return _merged(merged, settings)
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: _merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        for key, value in over.items()
+    }
+
+
+def _parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise InputError(f"a setting is written KEY=VALUE, such as recipe.epochs=10, not {text!r}")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, None if value.lower() == "none" else value
+
+
+def _override(settings: dict[str, Any], key: str, value: Any) -> None:
+    """None takes the key away, so that its default holds."""
+    *tables, last = key.split(".")
+    for name in tables:
+        settings[name] = settings = _table(settings, name)
+    if value is None:
+        settings.pop(last, None)
+    else:
+        settings[last] = value
+
+
+def _table(settings: dict[str, Any], key: str, take: bool = False) -> dict[str, Any]:
+    value = settings.pop(key, {}) if take else settings.get(key, {})
+    if not isinstance(value, dict):
+        raise InputError(f"{key} must be a table, such as [{key}], not {value!r}")
+    return dict(value)
+
+
+def _flat(table: dict[str, Any], without: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in table.items():
+        flat |= _flat(value, without, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return {key: value for key, value in flat.items() if key not in without}
+
+
+@contextmanager
+def _importable(*folders: Path) -> Iterator[None]:
+    added = [str(folder.resolve()) for folder in folders]
+    sys.path[:0] = added
+    try:
+        yield
+    finally:
+        for folder in added:
+            sys.path.remove(folder)
+
+
+def _study(settings: dict[str, Any]) -> Study:
+    built = _with_functions(settings)
+    if "data" in settings:
+        built["data"] = _named(_table(settings, "data"), data.BY_NAME, "data")
+    if "model" in settings:
+        options = _table(settings, "model")
+        name = str(options.pop("name", ""))
+        built["model"] = partial(import_object(name), **options) if ":" in name else models.factory(name, **options)
+    recipe = _table(settings, "recipe")
+    recipe["augmentation"] = construct(Augmentation, _table(recipe, "augmentation"), "recipe.augmentation")
+    built["recipe"] = construct(Recipe, recipe, "recipe")
+    for key, choices in (("objectives", objectives.BY_NAME), ("test_shifts", shifts.BY_NAME)):
+        if key in settings:
+            tables = _table(settings, key)
+            built[key] = {name: _named({"name": name} | _table(tables, name), choices, f"{key}.{name}") for name in tables}
+    if "probes" in settings:
+        built["probes"] = construct(data.grid, _table(settings, "probes"), "probes")
+    return construct(Study, built, "the study")
+
+
+def _named(table: dict[str, Any], choices: Mapping[str, Any], where: str) -> Any:
+    """The built-in thing that `name` picks, or the user's "module:name", made with the table's other keys."""
+    name = str(table.pop("name", ""))
+    options = _with_functions(table)
+    if "shift" in options:
+        options["shift"] = _named(_table(options, "shift"), shifts.BY_NAME, f"{where}.shift")
+    if ":" in name:
+        found = import_object(name)
+        is_made = isinstance(found, type) or where == "data"
+        return construct(found, options, where) if is_made else partial(found, **options)
+    plain = name.lower().replace("-", "_")
+    if plain not in choices:
+        raise unknown(f"name in {where}", name, choices)
+    return construct(choices[plain], options, where)
+
+
+def _with_functions(table: dict[str, Any]) -> dict[str, Any]:
+    references = {key: table[key] for key in FUNCTION_KEYS if isinstance(table.get(key), str) and ":" in table[key]}
+    return table | {key: import_object(reference) for key, reference in references.items()}

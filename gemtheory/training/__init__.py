@@ -1,0 +1,1 @@
+"""One training loop, for a stack of networks or a single one."""

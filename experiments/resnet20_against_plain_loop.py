@@ -22,7 +22,11 @@ def plain(root: Path) -> None:
     print("epoch train_loss train_accuracy test_loss test_accuracy")
     for epoch in plain_cifar.train(model, train, 0.05, EPOCHS, MILESTONES):
         if epoch % EVERY == 0:
-            print(epoch, *(f"{value:.4f}" for split in (train, test) for value in plain_cifar.measure(model, split)), flush=True)
+            print(
+                epoch,
+                *(f"{value:.4f}" for split in (train, test) for value in plain_cifar.measure(model, split)),
+                flush=True,
+            )
 
 
 def ours(root: Path) -> None:

@@ -29,7 +29,9 @@ StudyName = Annotated[str | None, Option("--study", help="One study or sweep of 
 TestSize = Annotated[int | None, Option("--m", help="The test set size that Γ is for. By default, the runs' own.")]
 Baseline = Annotated[str | None, Option(help="The objective to compare with. By default erm, or the first.")]
 ColumnNames = Annotated[list[str] | None, Option("--column", metavar="ROLE=NAME", help="Such as test_loss=val_loss.")]
-SharedTest = Annotated[bool | None, Option("--shared-test/--fresh-test", help="Whether a file's runs share one test set.")]
+SharedTest = Annotated[
+    bool | None, Option("--shared-test/--fresh-test", help="Whether a file's runs share one test set.")
+]
 FixedTrain = Annotated[bool, Option("--fixed-train", help="A file's runs all share one training set.")]
 Decimal = Annotated[str | None, Option(help="A CSV's decimal mark, where that is ambiguous.")]
 
@@ -133,7 +135,9 @@ def status(store: StoreArgument = Path("results")) -> None:
 
 
 @app.command()
-def merge(sources: Annotated[list[Path], Argument(help="Stores.")], into: Annotated[Path, Option(help="A store.")]) -> None:
+def merge(
+    sources: Annotated[list[Path], Argument(help="Stores.")], into: Annotated[Path, Option(help="A store.")]
+) -> None:
     """Copy into one store the runs that it lacks."""
     from gemtheory.store.merging import merge
 

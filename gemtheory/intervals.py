@@ -32,16 +32,16 @@ class MeanError:
         third, fourth = float(squares @ deviations) / count, float(squares @ squares) / count
         return cls(count, scale * math.sqrt(second / (count - 1)), third / second**1.5, fourth / second**2)
 
-    def distances(self, alpha: float, two_tailed: bool = False) -> tuple[float, float]:
+    def distances(self, alpha: float, cautious: bool = False) -> tuple[float, float]:
         """From the mean down and up to the limits of the hull of Student's and Hall's 1 − α intervals.
 
-        Differences are `two_tailed`: a long tail can lie unseen on either side, whatever the sample's skewness. They
+        Differences and variances are `cautious`: a long tail can lie unseen, whatever the sample's skewness. They
         trust the skewness less and widen with the kurtosis, by constants that were chosen on the oracles.
         """
         t = -float(stdtrit(self.count - 1, alpha / 2))
         c = self.skewness / math.sqrt(self.count)
         down, up = max(t, _hall(t, c)), max(t, -_hall(-t, c))
-        if two_tailed:
+        if cautious:
             widening = 1 + min(3 * self.kurtosis, 10) / max(self.count, 10)
             down, up = min(down, 1.3 * t) * widening, min(up, 1.3 * t) * widening
         return self.standard_error * down, self.standard_error * up

@@ -98,7 +98,9 @@ class GEMLoss(nn.Module):
 
     def _losses(self, logits: Tensor, target: Tensor, weight: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
         ignored = -100 if target.is_floating_point() else self.ignore_index  # torch takes no other for soft targets
-        return F.cross_entropy(logits, target, weight, ignore_index=ignored, reduction="none", label_smoothing=smoothing)
+        return F.cross_entropy(
+            logits, target, weight, ignore_index=ignored, reduction="none", label_smoothing=smoothing
+        )
 
     def extra_repr(self) -> str:
         return f"lam={self.lam}, beta={self.beta}, label_smoothing={self.label_smoothing}"
@@ -124,15 +126,21 @@ def _check_weights(lam: float, beta: float) -> None:
 def _penalty(
     losses: Tensor, counted: Tensor, lam: float, beta: float, batch_mean: Tensor | float | None, sync: bool
 ) -> Tensor:
-    mean = _mean(losses, counted, sync) if batch_mean is None else torch.as_tensor(batch_mean).detach().to(losses)
+    mean = _mean(losses, counted, sync) if batch_mean is None else torch.as_tensor(batch_mean).to(losses)
+    if batch_mean is not None or _spans_ranks(losses, sync):  # paths through the mean cancel only over the whole batch
+        mean = mean.detach()
     return _mean(penalty_terms(losses, mean, lam, beta) * counted, counted, sync)
+
+
+def _spans_ranks(values: Tensor, sync: bool) -> bool:
+    # Evaluation often runs on one rank alone, where a collective would wait for ever.
+    return sync and values.requires_grad and dist.is_available() and dist.is_initialized()
 
 
 def _mean(values: Tensor, divisors: Tensor, sync: bool) -> Tensor:
     """Σ values / Σ divisors, and a differentiable zero when nothing counts."""
     total, count = values.sum(), divisors.sum()
-    # Evaluation often runs on one rank alone, where a collective would wait for ever.
-    if sync and values.requires_grad and dist.is_available() and dist.is_initialized():
+    if _spans_ranks(values, sync):
         sums = torch.stack([total.detach(), count])
         dist.all_reduce(sums)
         # DDP averages the ranks' gradients, so each rank's own part is scaled up to match.

@@ -40,7 +40,9 @@ class Batch:
     @cached_property
     def fit(self) -> Tensor:
         """What ERM minimises: ℓ with the recipe's label smoothing."""
-        return self.task.losses(self.outputs, self.targets, self.label_smoothing) if self.label_smoothing else self.losses
+        return (
+            self.task.losses(self.outputs, self.targets, self.label_smoothing) if self.label_smoothing else self.losses
+        )
 
     @cached_property
     def shifted_losses(self) -> Tensor:

@@ -149,7 +149,7 @@ class Runs(Printable):
     def diverged(self) -> np.ndarray:
         """Whether each run's loss is NaN, infinite, or beyond float32's range, where its square would be."""
         measured = [self.train_loss, self.test_loss, np.sqrt(self.columns.get("test_loss_spread", self.test_loss**0))]
-        return ~(np.abs(measured) <= np.finfo(np.float32).max).all(axis=0)
+        return np.logical_not(np.all(np.abs(measured) <= np.finfo(np.float32).max, axis=0))
 
     def select(self, rows: Any) -> "Runs":
         """The runs picked by a mask, indices or a slice."""
@@ -159,6 +159,10 @@ class Runs(Printable):
             columns={name: column[rows] for name, column in self.columns.items()},
             arrays={name: array.take(rows) for name, array in self.arrays.items()},
         )
+
+    def in_memory(self) -> "Runs":
+        """The same runs with all their arrays read, so that they no longer need the store."""
+        return replace(self, arrays={name: Rows.holding(np.asarray(rows)) for name, rows in self.arrays.items()})
 
     def with_columns(self, **columns: np.ndarray) -> "Runs":
         return replace(self, columns={**self.columns, **columns})

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 class Settings:
     def __post_init__(self) -> None:
-        for name, hint in _hints(type(self)).items():
+        for name, hint in _hints(cast(Any, type(self))).items():
             value = getattr(self, name)
             if hint is Any or (inspect.isclass(hint) and issubclass(hint, Settings) and isinstance(value, hint)):
                 continue

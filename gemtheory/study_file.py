@@ -58,7 +58,8 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
         if not root.isprintable():
             raise InputError(f"{path}: a backslash in data.root became a control character; use 'single quotes'")
         source["root"] = str(path.parent / Path(root).expanduser())
-    bases, merged = settings.pop("extends", []), {}
+    bases = settings.pop("extends", [])
+    merged: dict[str, Any] = {}
     for base in bases if isinstance(bases, list) else [bases]:
         merged = _merged(merged, _read(path.parent / str(base), (*extended_by, path.resolve())))
     return _merged(merged, settings)
@@ -100,10 +101,10 @@ def _table(settings: dict[str, Any], key: str, take: bool = False) -> dict[str, 
 
 
 def _flat(table: dict[str, Any], without: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= _flat(value, without, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return {key: value for key, value in flat.items() if key not in without}
+    return {key: value for key, value in flat.items() if not any(f"{key}.".startswith(f"{set_}.") for set_ in without)}
 
 
 @contextmanager
@@ -131,7 +132,9 @@ def _study(settings: dict[str, Any]) -> Study:
     for key, choices in (("objectives", objectives.BY_NAME), ("test_shifts", shifts.BY_NAME)):
         if key in settings:
             tables = _table(settings, key)
-            built[key] = {name: _named({"name": name} | _table(tables, name), choices, f"{key}.{name}") for name in tables}
+            built[key] = {
+                name: _named({"name": name} | _table(tables, name), choices, f"{key}.{name}") for name in tables
+            }
     if "probes" in settings:
         built["probes"] = construct(data.grid, _table(settings, "probes"), "probes")
     return construct(Study, built, "the study")

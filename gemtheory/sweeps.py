@@ -44,7 +44,7 @@ class Sweep:
 
 
 def changed(target: Any, changes: Mapping[str, Any], where: str = "") -> Any:
-    """A copy of `target` with the values at dotted paths replaced, all at once so that they may depend on each other."""
+    """A copy of `target` with the values at dotted paths replaced, all at once, as they may depend on each other."""
     direct = {path: value for path, value in changes.items() if "." not in path}
     nested: dict[str, dict[str, Any]] = {}
     for path, value in changes.items():

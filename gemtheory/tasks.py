@@ -70,7 +70,9 @@ def _per_example(values: Tensor) -> Tensor:
 
 def infer_task(targets: np.ndarray, output_shape: tuple[int, ...], dtype: torch.dtype, loss: Any) -> Task:
     """The task that these targets and a model's outputs make. What could be read in two ways is refused."""
-    shapes = f"the model gives outputs of shape {output_shape} for each example, and a target has shape {targets.shape[1:]}"
+    shapes = (
+        f"the model gives outputs of shape {output_shape} for each example, and a target has shape {targets.shape[1:]}"
+    )
     text = targets.dtype.kind in "US"
     width = output_shape[0] if output_shape else 1
     like_outputs = _squeezed(targets.shape[1:]) == _squeezed(output_shape)
@@ -93,8 +95,12 @@ def infer_task(targets: np.ndarray, output_shape: tuple[int, ...], dtype: torch.
         return Task(loss, output_shape, dtype, values)
     if text:
         raise InputError(f"text labels need one output for each class: {shapes}")
-    if loss == "cross_entropy" and not (width > 1 and values[0] >= 0 and np.allclose(targets.sum(axis=1), 1, atol=1e-3)):
-        raise InputError(f"cross_entropy needs one output for each class, and labels or rows that add up to 1: {shapes}")
+    if loss == "cross_entropy" and not (
+        width > 1 and values[0] >= 0 and np.allclose(targets.sum(axis=1), 1, atol=1e-3)
+    ):
+        raise InputError(
+            f"cross_entropy needs one output for each class, and labels or rows that add up to 1: {shapes}"
+        )
     return Task(loss or "mse", output_shape, dtype)
 
 

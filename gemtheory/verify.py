@@ -28,7 +28,10 @@ ORACLE_LEVEL = 0.9999  # with 42 checks, a correct estimator then fails once in 
 ORACLE_TERMS = {"gamma": "Γ", "test_variance": "A", "train_variance": "B", "squared_bias": "C"}
 ORACLE_TERMS |= {"var_train_loss": "V", "proxy": "proxy", "proxy_error": "proxy − Γ"}
 # Each control runs where the exact values put its effect well outside the margin.
-ORACLE_CONTROLS: dict[str, tuple[Control, ...]] = {"G1": ("overlap", "duplicates", "drop A", "drop B"), "O2": ("drop C",)}
+ORACLE_CONTROLS: dict[str, tuple[Control, ...]] = {
+    "G1": ("overlap", "duplicates", "drop A", "drop B"),
+    "O2": ("drop C",),
+}
 
 SPIRAL_M = 40
 SPIRAL_CONTROLS: tuple[Control, ...] = ("overlap", "duplicates", "drop A", "drop B + C")
@@ -82,14 +85,24 @@ def verify(out: Path, show: Callable[[str], None] = print) -> bool:
         cases = [("erm", None), ("gem", None), *(("erm", control) for control in SPIRAL_CONTROLS)]
         found = [_theorem(f"spirals, {name}", runs[name], SPIRAL_M, control) for name, control in cases]
         section(f"Theorem 1 on {len(runs):,} spiral networks", header, found, margin)
-        learners = {name: (one, EXAMPLES[name].m) for name, one in oracle_runs.items()} | {"spirals, erm": (runs["erm"], SPIRAL_M)}
-        section("Proposition 1", ["learner", "V − B", "95% interval", "verdict"], [_proposition(k, *v) for k, v in learners.items()])
+        learners = {name: (one, EXAMPLES[name].m) for name, one in oracle_runs.items()} | {
+            "spirals, erm": (runs["erm"], SPIRAL_M)
+        }
+        section(
+            "Proposition 1",
+            ["learner", "V − B", "95% interval", "verdict"],
+            [_proposition(k, *v) for k, v in learners.items()],
+        )
 
     failed = sum(not check.passed for check in checks)
     outcome = f"{failed} of {len(checks)} checks FAILED" if failed else f"All {len(checks)} checks passed"
     for name, figure in pictures.items():
         save(figure, out / name)
-    write_page(f"gemtheory verify: {outcome}", [Section("Spiral networks", measured, pictures), Section("Checks", tables)], out / "report.html")
+    write_page(
+        f"gemtheory verify: {outcome}",
+        [Section("Spiral networks", measured, pictures), Section("Checks", tables)],
+        out / "report.html",
+    )
     show(f"{outcome}. terms.png, boundaries.png and report.html are in {out}.")
     return not failed
 
@@ -128,4 +141,6 @@ def _boundaries(study: Study, runs: Runs) -> figures.Figure:
     train = study.data.open().draw(study.root_seed, 0).train
     examples = np.asarray(train.examples.inputs)[train.rows], train.examples.targets[train.rows]
     single = [partial(plots.boundary, runs[name], 0, examples) for name in runs.objectives]
-    return figures.panels([*single, *(partial(plots.mean_boundary, runs[name]) for name in runs.objectives)], (2.0, 2.2))
+    return figures.panels(
+        [*single, *(partial(plots.mean_boundary, runs[name]) for name in runs.objectives)], (2.0, 2.3)
+    )

@@ -38,7 +38,9 @@ class Pictures(Dataset):
         return self.transform(Image.fromarray(self.images[index])), self.labels[index]
 
 
-def train(model: torch.nn.Module, split: Split, lr: float, epochs: int, milestones: Sequence[int] = ()) -> Iterator[int]:
+def train(
+    model: torch.nn.Module, split: Split, lr: float, epochs: int, milestones: Sequence[int] = ()
+) -> Iterator[int]:
     """Yields the number of each finished epoch."""
     optimizer = torch.optim.SGD(model.parameters(), lr, momentum=0.9, weight_decay=5e-4)
     scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, milestones, 0.1)

@@ -47,7 +47,9 @@ class Observation(NamedTuple):
 def of_one_objective(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Observation]:
     evidence, terms, audit = Evidence(runs, m), gt.decompose(runs, m), gt.audit_proxy(runs, m)
     for name, estimator in MEANS.items():
-        yield Observation(LABELS[name], getattr(terms, name), truth[name], evidence.unit_means(estimator(evidence).values))
+        yield Observation(
+            LABELS[name], getattr(terms, name), truth[name], evidence.unit_means(estimator(evidence).values)
+        )
     variances = estimators.train_loss_variance_by_unit(evidence)[0]
     yield Observation("V", terms.var_train_loss, truth["var_train_loss"], variances)
     for metric in ("gap", "error_gap", "train_loss", "test_loss", "test_accuracy"):

@@ -108,7 +108,9 @@ def _relative_error(evidence: Evidence, alpha: float) -> Estimate:
         reason = f"an interval for a ratio needs at least {APPROXIMATE_BELOW} independent runs"
         return Estimate(ratio, reason=reason, diverged=evidence.diverged)
     if (gamma - Uncertain(0)).interval(alpha)[0] <= 0:
-        return Estimate(ratio, reason="Γ's interval reaches zero, so the ratio's has no end", diverged=evidence.diverged)
+        return Estimate(
+            ratio, reason="Γ's interval reaches zero, so the ratio's has no end", diverged=evidence.diverged
+        )
     low, high = (_fieller_limit(error, gamma, ratio, side, alpha) for side in (0, 1))
     return Estimate(ratio, low, high, diverged=evidence.diverged)
 

@@ -106,7 +106,9 @@ def _held_out_residuals(evidence: Evidence) -> np.ndarray | None:
 def _features(evidence: Evidence) -> np.ndarray:
     """Functions of θ̂ and of test data, which is independent of D. Never of D, the seed or the training curve."""
     runs = evidence.runs
-    features = [runs.columns[name] for name in ("test_loss", "test_loss_spread", "test_accuracy") if name in runs.columns]
+    features = [
+        runs.columns[name] for name in ("test_loss", "test_loss_spread", "test_accuracy") if name in runs.columns
+    ]
     if "features" in runs.arrays:
         stored = np.asarray(runs.arrays["features"], float)
         features.append(stored[:, :: -(-stored.shape[1] // MAX_FEATURES)])

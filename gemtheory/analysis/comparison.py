@@ -10,13 +10,13 @@ from gemtheory.analysis.estimators import measured_mean
 from gemtheory.analysis.evidence import Evidence, Setting
 from gemtheory.analysis.uncertainty import DRAWS, Uncertain, alpha_of
 from gemtheory.errors import InputError, unknown
-from gemtheory.intervals import unseen_failure_rate
 from gemtheory.runs import Runs
 from gemtheory.tables import Table, counted, number
 
 if TYPE_CHECKING:
     import pandas as pd
 
+FEW_PAIRS = 6
 METRICS = {"gamma": "Γ", "gap": "gap (test − train)", "test_loss": "test loss", "test_accuracy": "test accuracy"}
 
 
@@ -60,7 +60,14 @@ class Comparison(Result):
     def table(self) -> Table:
         interval = f"{100 * self.setting.level:g}% interval"
         rows = [
-            [c.objective, METRICS[c.metric], number(c.baseline_value), *c.difference.cells(), number(c.p_holm, 2), c.verdict]
+            [
+                c.objective,
+                METRICS[c.metric],
+                number(c.baseline_value),
+                *c.difference.cells(),
+                number(c.p_holm, 2),
+                c.verdict,
+            ]
             for c in self.contrasts
         ]
         method = "Verdicts use Holm's correction over the whole table. Each interval stands alone."
@@ -102,11 +109,8 @@ class Pairing:
         assert self.sides
         ours, theirs = (measured_mean(side, metric) for side in self.sides)
         difference = ours - (theirs if self.paired else theirs.unpaired())
-        if self.paired and not difference.sources[DRAWS].any():
-            # No pair differed, but a rare one might: allow for the rate that could go unseen, at the runs' own spread.
-            count = len(difference.sources[DRAWS])
-            spread = theirs.sources[DRAWS] * unseen_failure_rate(count) * np.sqrt(count) / 2
-            difference = replace(difference, sources={**difference.sources, DRAWS: spread})
+        if self.paired and np.count_nonzero(difference.sources[DRAWS]) < min(FEW_PAIRS, len(theirs.sources[DRAWS]) / 2):
+            difference = difference.allowing_for_unseen(float(theirs.sources[DRAWS].std()))  # nearly all pairs tie
         return difference, theirs
 
 

@@ -83,7 +83,7 @@ def _components(evidence: Evidence, gaps: np.ndarray) -> list[Uncertain]:
         influence = 2 * _products(gaps[..., None], noise).mean(axis=1) if evidence.shared_test else None
     shared = [{}] * 3 if influence is None else [{TEST_SET: values} for values in influence]
     return [
-        Uncertain(float(values.mean()), {DRAWS: values} | of_test_set, is_difference=True)
+        Uncertain(float(values.mean()), {DRAWS: values} | of_test_set, cautious=True)
         for values, of_test_set in zip(per_draw, shared, strict=True)
     ]
 

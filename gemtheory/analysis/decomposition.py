@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from gemtheory.analysis import estimators
 from gemtheory.analysis.brackets import bracket_terms
 from gemtheory.analysis.estimates import Bracket, Estimate, Result
@@ -73,6 +75,8 @@ def decompose(runs: Runs, m: int | None = None, level: float = 0.95) -> Decompos
     gamma, proxy, proxy_error, *split = evidence.means([estimator(evidence) for estimator in wanted])
     if split:
         split.append(gamma - split[0])
+        if evidence.shared_test and len(np.unique(evidence.runs.test_loss)) <= evidence.units / 2:  # θ̂ repeats
+            split[0] = split[0].allowing_for_unseen(split[0].value / 3)
         test_variance, squared_gap = (term.estimate(alpha, diverged, floor=0) for term in split)
         brackets = bracket_terms(evidence, split[1], alpha)
         squared_bias = brackets.squared_bias

@@ -66,5 +66,7 @@ def equivalence(difference: Uncertain, scale: Uncertain, margin: float, diverged
     if allowed <= 0:
         return Equivalence("inconclusive", estimate, margin, reason="more runs cannot decide; it takes more test data")
     draws = relative.errors[DRAWS]
-    needed = math.ceil(draws.count * draws.standard_error**2 / allowed)
+    # The variance is itself an estimate, and with long tails mostly too low: take its one-sided 95% limit.
+    doubt = 1 + normal_quantile(TWO_ONE_SIDED_ALPHA) * math.sqrt(max(draws.kurtosis - 1, 0) / draws.count)
+    needed = math.ceil(doubt * draws.count * draws.standard_error**2 / allowed)
     return Equivalence("inconclusive", estimate, margin, draws_needed=max(needed, math.ceil(1.5 * draws.count)))

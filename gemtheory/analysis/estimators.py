@@ -37,7 +37,7 @@ def _square(evidence: Evidence, difference: np.ndarray, m: float | None) -> PerR
 def testing_variance(evidence: Evidence) -> PerRun:
     """A: s²/m."""
     assert evidence.spread is not None and evidence.m
-    return PerRun(evidence.spread / evidence.m, by_spread=1 / evidence.m)
+    return PerRun(evidence.spread / evidence.m, by_spread=1 / evidence.m, cautious=True)
 
 
 def proxy_error(evidence: Evidence) -> PerRun:
@@ -75,7 +75,9 @@ def train_loss_variance(evidence: Evidence, alpha: float) -> Estimate:
     if evidence.units < 2:
         return evidence.unavailable("a variance needs at least 2 independent runs")
     per_unit, means = train_loss_variance_by_unit(evidence)
-    return variance_estimate(Uncertain(float(per_unit.mean()), {DRAWS: per_unit}), means, alpha, evidence.diverged)
+    return variance_estimate(
+        Uncertain(float(per_unit.mean()), {DRAWS: per_unit}, cautious=True), means, alpha, evidence.diverged
+    )
 
 
 def variance_estimate(variance: Uncertain, means: np.ndarray, alpha: float, diverged: int) -> Estimate:

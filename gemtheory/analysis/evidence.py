@@ -27,6 +27,7 @@ class PerRun:
     by_loss: np.ndarray | float = 0.0
     by_spread: np.ndarray | float = 0.0
     bend: float = 0.0  # half the second derivative by L
+    cautious: bool = False  # see MeanError.distances
 
 
 @dataclass(frozen=True)
@@ -105,15 +106,18 @@ class Evidence:
         """Each statistic's mean, with the error of the draws and of a shared test set. One pass serves them all."""
         per_unit = [self.unit_means(statistic.values) for statistic in statistics]
         if not (self.shared_test and of in self.runs.arrays):
-            return [Uncertain(float(values.mean()), {DRAWS: values}) for values in per_unit]
+            return [
+                Uncertain(float(v.mean()), {DRAWS: v}, 0.0, s.cautious)
+                for s, v in zip(statistics, per_unit, strict=True)
+            ]
 
         by_loss = np.stack([self.weights * s.by_loss for s in statistics] + [self.weights])
         by_spread = np.stack([self.weights * s.by_spread for s in statistics] + [0 * self.weights])
         influence = self._influence(by_loss, by_spread, of)
         squared_error = float(influence[-1].var(ddof=1)) / influence.shape[1]
         return [
-            Uncertain(float(values.mean()), {DRAWS: values, TEST_SET: examples}, statistic.bend * squared_error)
-            for statistic, values, examples in zip(statistics, per_unit, influence, strict=False)
+            Uncertain(float(values.mean()), {DRAWS: values, TEST_SET: examples}, s.bend * squared_error, s.cautious)
+            for s, values, examples in zip(statistics, per_unit, influence, strict=False)
         ]
 
     def mean(self, statistic: PerRun, of: str = "test_losses") -> Uncertain:
@@ -174,7 +178,7 @@ class Evidence:
             )
         if self.diverged:
             cautions.append(
-                f"{self.diverged} of {len(self.all_runs)} runs diverged. Every figure describes only those that did not."
+                f"{self.diverged} of {len(self.all_runs)} runs diverged. Every figure describes only the others."
             )
         elif self.units > 1:
             cautions.append(

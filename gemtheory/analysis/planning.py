@@ -103,7 +103,7 @@ def plan(
 def _need(goal: str, mean: Uncertain, wanted_error: float, sides: list[Evidence], metric: str) -> Need:
     first = sides[0]
     shared = mean.errors[TEST_SET].standard_error ** 2 if TEST_SET in mean.errors else 0.0
-    of_draws = sum(error.standard_error**2 for name, error in mean.errors.items() if name != TEST_SET)
+    of_draws = sum(error.standard_error**2 for name, error in mean.errors.items() if name.endswith(DRAWS))
     total = (shared + of_draws) or 1.0
     of_test_data = shared if first.shared_test and shared else _fresh_test_variance(sides, metric)
 

@@ -102,7 +102,11 @@ def check_proposition(
     against_exact = {}
     if values is None:
         brackets = bracket_terms(evidence, b_and_c, alpha)
-        train_variance, squared_bias, method = brackets.train_variance, brackets.squared_bias, f"Bounds only: {method}. {brackets.method}"
+        train_variance, squared_bias, method = (
+            brackets.train_variance,
+            brackets.squared_bias,
+            f"Bounds only: {method}. {brackets.method}",
+        )
         b_low, b_high = train_variance.low or 0.0, train_variance.high or 0.0
         slack = Bracket(max(v.low - b_high, 0.0), max(v.high - b_low, 0.0), diverged=diverged)
         violated = _lower_limit(evidence, VIOLATION_ALPHA) > v.high
@@ -127,7 +131,16 @@ def check_proposition(
     else:
         verdict = "not contradicted; too few runs to tell strict from equal"
     return PropositionCheck(
-        a.estimate(alpha, diverged, 0), train_variance, squared_bias, v, slack, verdict, singletons, against_exact, method, setting
+        a.estimate(alpha, diverged, 0),
+        train_variance,
+        squared_bias,
+        v,
+        slack,
+        verdict,
+        singletons,
+        against_exact,
+        method,
+        setting,
     )
 
 

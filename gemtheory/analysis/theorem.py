@@ -89,14 +89,18 @@ def check_theorem(
         return TheoremCheck(none, none, test, test_sets, size, control, setting)
     left, right = _left_side(tested, test_sets, control), _right_side(clean, control)
     if tested.shared_test and test_sets < 2:
-        test = Equivalence.undecidable(margin, "all runs share one test set of m examples; lower m to cut it in several")
+        test = Equivalence.undecidable(
+            margin, "all runs share one test set of m examples; lower m to cut it in several"
+        )
     else:
         test = equivalence(left - right, right, margin, tested.diverged)
     sides = [side.estimate(0.05, tested.diverged, floor=0) for side in (left, right)]
     return TheoremCheck(sides[0], sides[1], test, test_sets, size, control, setting)
 
 
-def check_conditional(runs: Runs, m: int | None = None, *, min_runs: int = 30, **options: Any) -> dict[Any, TheoremCheck]:
+def check_conditional(
+    runs: Runs, m: int | None = None, *, min_runs: int = 30, **options: Any
+) -> dict[Any, TheoremCheck]:
     """Equation 6: `check_theorem` within each θ̂ that at least `min_runs` runs chose."""
     if "hypothesis" not in runs.columns:
         raise InputError("equation 6 needs θ̂ to repeat, and these runs have no hypothesis column")
@@ -132,7 +136,9 @@ def _left_side(evidence: Evidence, test_sets: int, control: Control | None) -> U
     for rows, block in runs.arrays["test_losses"].blocks():
         losses = block[:, : test_sets * m].reshape(len(rows), test_sets, m).astype(float)
         if seen is not None:
-            losses[..., :replaced] = seen[rows][:, np.arange(test_sets * replaced).reshape(test_sets, -1) % seen.shape[1]]
+            losses[..., :replaced] = seen[rows][
+                :, np.arange(test_sets * replaced).reshape(test_sets, -1) % seen.shape[1]
+            ]
         elif replaced:
             losses[..., :replaced] = losses[..., -replaced:]
         squares[rows] = (runs.train_loss[rows, None] - losses.mean(axis=2)) ** 2

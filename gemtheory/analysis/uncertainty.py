@@ -9,7 +9,7 @@ import numpy as np
 
 from gemtheory.analysis.estimates import Estimate
 from gemtheory.errors import InputError
-from gemtheory.intervals import MeanError, normal_quantile
+from gemtheory.intervals import MeanError, normal_quantile, unseen_failure_rate
 
 DRAWS, TEST_SET = "draws", "test set"
 SMALLEST_P = 1e-12
@@ -33,20 +33,20 @@ class Uncertain:
     value: float
     sources: Mapping[str, np.ndarray] = field(default_factory=dict)
     bend: float = 0.0
-    is_difference: bool = False
+    cautious: bool = False
 
     def __add__(self, other: "Uncertain") -> "Uncertain":
         sources = dict(self.sources)
         for name, values in other.sources.items():
             sources[name] = sources[name] + values if name in sources else values
-        return Uncertain(self.value + other.value, sources, self.bend + other.bend, self.is_difference or other.is_difference)
+        return Uncertain(self.value + other.value, sources, self.bend + other.bend, self.cautious or other.cautious)
 
     def __mul__(self, factor: float) -> "Uncertain":
         sources = {name: values * factor for name, values in self.sources.items()}
-        return Uncertain(self.value * factor, sources, self.bend * factor, self.is_difference)
+        return Uncertain(self.value * factor, sources, self.bend * factor, self.cautious)
 
     def __sub__(self, other: "Uncertain") -> "Uncertain":
-        return replace(self + other * -1, is_difference=True)
+        return replace(self + other * -1, cautious=True)
 
     def __truediv__(self, other: "Uncertain") -> "Uncertain":
         """The delta method."""
@@ -58,6 +58,12 @@ class Uncertain:
         sources = {"other draws" if name == DRAWS else name: values for name, values in self.sources.items()}
         return replace(self, sources=sources)
 
+    def allowing_for_unseen(self, size: float) -> "Uncertain":
+        """Where draws repeat a few outcomes, allow for one that differs by `size`, at a rate that could go unseen."""
+        count = len(self.sources[DRAWS])
+        spread = np.resize([-1.0, 1.0], count) * size * unseen_failure_rate(count) * math.sqrt(count) / 2
+        return replace(self, sources={**self.sources, "unseen outcomes": spread})
+
     @property
     def has_interval(self) -> bool:
         return all(len(values) > 1 for values in self.sources.values())
@@ -68,7 +74,7 @@ class Uncertain:
 
     def interval(self, alpha: float) -> tuple[float, float]:
         """Each source's distances to its own limits, added in quadrature."""
-        down, up = zip(*(error.distances(alpha, self.is_difference) for error in self.errors.values()), strict=True)
+        down, up = zip(*(error.distances(alpha, self.cautious) for error in self.errors.values()), strict=True)
         bend = normal_quantile(alpha) ** 2 * self.bend
         return self.value - math.hypot(*down) + min(bend, 0), self.value + math.hypot(*up) + max(bend, 0)
 

@@ -39,7 +39,9 @@ class Arrays(PoolSource):
             )
         if (train.targets.dtype.kind in "US") != (test.targets.dtype.kind in "US"):
             raise InputError("one of y_train and y_test holds text, and the other numbers")
-        if self.images and not (x_train.dtype == x_test.dtype == "uint8" and x_train.ndim == 4 and x_train.shape[1] <= 4):
+        if self.images and not (
+            x_train.dtype == x_test.dtype == "uint8" and x_train.ndim == 4 and x_train.shape[1] <= 4
+        ):
             raise InputError(f"images must be uint8 of shape (N, C, H, W), not {x_train.dtype} {x_train.shape}")
         return PoolSampler(self, train, test, Images((0.0,), (1.0,)) if self.images else None, symmetry=self.symmetry)
 

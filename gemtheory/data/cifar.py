@@ -52,7 +52,9 @@ class CIFAR100(ImageFiles):
         if len(content) % size or not len(content):
             raise InputError(f"{path} has {len(content):,} bytes, which is not a whole number of {size}-byte records")
         records = content.reshape(-1, size)
-        return records[:, self.label_bytes :].reshape(-1, *SHAPE).copy(), records[:, self.label_bytes - 1].astype(np.int64)
+        return records[:, self.label_bytes :].reshape(-1, *SHAPE).copy(), records[:, self.label_bytes - 1].astype(
+            np.int64
+        )
 
     def _pickled(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
         try:

@@ -56,8 +56,8 @@ class Examples:
         undone = x.shape == self.inputs.shape and np.allclose(back_x, self.inputs, atol=1e-5)
         if not (undone and (np.allclose if y.dtype.kind == "f" else np.array_equal)(back_y, self.targets)):
             raise InputError("a symmetry applied twice must give the examples back, in the same shape")
-        pairs = [np.stack(pair, axis=1) for pair in ((self.inputs, x), (self.targets, y))]
-        return Examples(*(pair.reshape(-1, *pair.shape[2:]) for pair in pairs))
+        x, y = np.stack([self.inputs, x], axis=1), np.stack([self.targets, y], axis=1)
+        return Examples(x.reshape(-1, *x.shape[2:]), y.reshape(-1, *y.shape[2:]))
 
 
 def as_array(values: Any, name: str, text_allowed: bool = False) -> np.ndarray:

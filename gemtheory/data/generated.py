@@ -46,7 +46,9 @@ class Generator(Source):
                     "argument or the global generators, not from a generator of its own"
                 )
             if first.digest == second.digest and _varies(first):
-                raise InputError("the data function gives the same examples in every draw; it must not set its own seed")
+                raise InputError(
+                    "the data function gives the same examples in every draw; it must not set its own seed"
+                )
             made += [_coarse(first), _coarse(second)]
         functions = {"sample": self.sample, "test_sample": self.test_sample, "symmetry": self.symmetry}
         return FreshSampler(train, test, self.n_train, self.n_test, self.symmetry, functions | {"examples": made})
@@ -120,7 +122,7 @@ def _call(function: Callable[..., Any], takes_rng: bool | str, n: int, key: int)
     made = function(n, rng=rng) if takes_rng == "rng" else function(n, rng) if takes_rng else function(n)
     if not isinstance(made, tuple | list) or len(made) != 2:
         raise InputError(f"the data function must return a pair (x, y), not {type(made).__name__}")
-    examples = Examples.checked(*made, "the data function's x", "its y")
+    examples = Examples.checked(made[0], made[1], "the data function's x", "its y")
     if len(examples) != n:
         raise InputError(f"the data function was asked for {n} examples and gave {len(examples)}")
     # The function may fill the same arrays again on its next call.

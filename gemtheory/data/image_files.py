@@ -30,7 +30,9 @@ class ImageFiles(ImageSource):
 
     def read(self, root: Path, state: str) -> Splits:
         if shards := _shards(root):
-            train, test = (read_shards(paths, self.label_column, f"{state}-{index}") for index, paths in enumerate(shards))
+            train, test = (
+                read_shards(paths, self.label_column, f"{state}-{index}") for index, paths in enumerate(shards)
+            )
             return Splits(train, test)
         folders = _split_folders(root)
         ranks = {folder.name: rank for rank, folder in enumerate(_class_folders(folders[0]))}

@@ -79,7 +79,9 @@ class ImageSource(PoolSource):
         blank = np.zeros(shape, np.uint8)
         if self.backbone is not None:
             one = Examples(blank[None], np.zeros(1))
-            blank = np.asarray(frozen_features([one], self.backbone, self.backbone_size, IMAGENET_STATISTICS)[0].inputs)[0]
+            blank = np.asarray(
+                frozen_features([one], self.backbone, self.backbone_size, IMAGENET_STATISTICS)[0].inputs
+            )[0]
         repeated = [np.lib.stride_tricks.as_strided(blank, (size, *blank.shape), (0, *blank.strides)) for size in sizes]
         train, test = (Examples(inputs, np.arange(len(inputs)) % self.classes, "blank") for inputs in repeated)
         return PoolSampler(self, train, test, None if self.backbone else self.statistics, self.classes)
@@ -95,7 +97,7 @@ class ImageSource(PoolSource):
                 getattr(datasets, self.torchvision_name)(str(folder), download=True)
             except (OSError, RuntimeError) as error:
                 raise InputError(
-                    f"could not download {self.torchvision_name} ({first_line(error)}); set data.root to a folder that has it"
+                    f"could not download {self.torchvision_name} ({first_line(error)}); set data.root to its folder"
                 ) from None
             (folder / "complete").touch()
         return folder

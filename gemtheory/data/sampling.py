@@ -100,7 +100,9 @@ class PoolSampler(Sampler):
         n, m = sum(count for _, count in self.strata), source.n_test or len(test)
         for name, wanted, available in (("n_train", n, len(train)), ("n_test", m, len(test))):
             if not 2 <= wanted <= available:
-                raise InputError(f"{name} comes to {wanted:,}; it must be from 2 to the {available:,} examples there are")
+                raise InputError(
+                    f"{name} comes to {wanted:,}; it must be from 2 to the {available:,} examples there are"
+                )
         self.train, self.test = train.with_mirrors(symmetry) if symmetry else train, test
         self.test_rows = np.sort(np.random.default_rng(0).permutation(len(test))[:m])
         self.fixed = source.fixed or (n == len(train) and not symmetry)
@@ -118,7 +120,11 @@ class PoolSampler(Sampler):
 
     def identity(self) -> dict[str, Any]:
         counts = [count for _, count in self.strata]
-        sizes = {"n_train": counts if len(counts) > 1 else counts[0], "n_test": len(self.test_rows), "fixed": self.fixed}
+        sizes = {
+            "n_train": counts if len(counts) > 1 else counts[0],
+            "n_test": len(self.test_rows),
+            "fixed": self.fixed,
+        }
         return {"train": self.train.digest, "test": self.test.digest, "images": self.images, **sizes}
 
     def noting(self, notice: str) -> "PoolSampler":

@@ -1,9 +1,11 @@
 """Distortions of a batch of 8-bit images [N, C, H, W], applied after cropping and before standardising."""
 
+import io
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import torch
+from PIL import Image
 from pydantic import Field
 from torch import Tensor
 
@@ -18,10 +20,13 @@ class JPEG(Settings):
     quality: Annotated[int, Field(ge=1, le=100)]
 
     def __call__(self, images: Tensor) -> Tensor:
-        from torchvision.transforms.v2.functional import jpeg
-
         _require_images(self, images)
-        return jpeg(images.cpu().contiguous(), self.quality).to(images.device)
+        pixels = images.permute(0, 2, 3, 1).cpu().contiguous().numpy().copy()
+        for image in pixels.squeeze(3) if pixels.shape[3] == 1 else pixels:
+            content = io.BytesIO()
+            Image.fromarray(image).save(content, "JPEG", quality=self.quality)
+            image[...] = Image.open(content, formats=["JPEG"])
+        return torch.from_numpy(pixels).to(images.device).permute(0, 3, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Blur(Settings):
 
 
 def _require_images(shift: Any, images: Tensor) -> None:
-    if images.dtype != torch.uint8 or images.ndim != 4:
+    if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[1] not in (1, 3):
         raise InputError(f"{shift} needs 8-bit images [N, C, H, W], not {images.dtype} {tuple(images.shape)}")
 
 

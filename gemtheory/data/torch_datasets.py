@@ -80,7 +80,9 @@ class _Items:
 
     def is_random(self) -> bool:
         indices = [probe % len(self) for probe in range(RANDOMNESS_PROBES)]
-        return any(not np.array_equal(self._pair(i, 2 * k)[0], self._pair(i, 2 * k + 1)[0]) for k, i in enumerate(indices))
+        return any(
+            not np.array_equal(self._pair(i, 2 * k)[0], self._pair(i, 2 * k + 1)[0]) for k, i in enumerate(indices)
+        )
 
     def read(self, keep: bool) -> Examples:
         first, hasher, targets = self._pair(0, 0)[0], hashlib.sha256(), []
@@ -96,4 +98,6 @@ class _Items:
             hasher.update(x.tobytes())
             targets.append(y)
         self.digest = hasher.hexdigest()
-        return Examples(self if inputs is None else inputs, as_array(targets, f"{self.name}'s targets", text_allowed=True))
+        return Examples(
+            self if inputs is None else inputs, as_array(targets, f"{self.name}'s targets", text_allowed=True)
+        )

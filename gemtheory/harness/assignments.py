@@ -17,7 +17,9 @@ def group_size(prepared: Prepared) -> int:
     job = next(iter(prepared.jobs.values()))
     if job.execution.stacked:
         return job.execution.width
-    return max(min(int(SINGLES_SECONDS / rough_seconds(job, prepared.anatomy)), prepared.study.runs_per_objective // 8), 1)
+    return max(
+        min(int(SINGLES_SECONDS / rough_seconds(job, prepared.anatomy)), prepared.study.runs_per_objective // 8), 1
+    )
 
 
 def group_count(prepared: Prepared) -> int:
@@ -25,25 +27,26 @@ def group_count(prepared: Prepared) -> int:
     return math.ceil(prepared.study.runs_per_objective / group_size(prepared)) * len(prepared.jobs)
 
 
-def missing_assignments(studies: Sequence[Prepared], store: Store, part: tuple[int, int] = (1, 1)) -> list[Assignment]:
+def missing_runs(studies: Sequence[Prepared], store: Store, part: tuple[int, int]) -> list[dict[str, np.ndarray]]:
+    """For each study and key, a mask [draws, seeds, orders] of this part's runs that the store lacks."""
+    masks: list[dict[str, np.ndarray]] = []
+    for prepared in studies:
+        shape = (prepared.study.draws, prepared.study.seeds, prepared.study.orders)
+        ours = (np.arange(math.prod(shape)) // group_size(prepared) % part[1] == part[0] - 1).reshape(shape)
+        missing = {job.key: ours.copy() for job in prepared.jobs.values()}  # two names for one definition share a key
+        for key, mask in missing.items():
+            claimed = [np.argwhere(earlier[key]) for earlier in masks if key in earlier]
+            for members in claimed + [np.array(file.members) for file in store.results(key)[0]]:
+                mask[tuple(members[(members < shape).all(axis=1)].T)] = False
+        masks.append(missing)
+    return masks
+
+
+def assignments_for(prepared: Prepared, missing: dict[str, np.ndarray], store: Store) -> Iterator[Assignment]:
     """In the order of the draws, with the objectives in turn, so that an unfinished study holds whole pairs."""
-    seen: set[str] = set()
-    return [assignment for prepared in studies for assignment in _of_study(prepared, store, part, seen)]
-
-
-def _of_study(prepared: Prepared, store: Store, part: tuple[int, int], seen: set[str]) -> Iterator[Assignment]:
-    study, missing = prepared.study, {}
-    shape = (study.draws, study.seeds, study.orders)
-    for key in dict.fromkeys(job.key for job in prepared.jobs.values() if job.key not in seen):
-        seen.add(key)  # two names for one definition share their runs
-        absent = np.ones(shape, bool)
-        for file in store.results(key)[0]:
-            stored = np.array(file.members)
-            absent[tuple(stored[(stored < shape).all(axis=1)].T)] = False
-        missing[key] = absent.ravel()
-    size, (index, parts) = group_size(prepared), part
-    for start in range((index - 1) * size, study.runs_per_objective, parts * size):
-        for key, absent in missing.items():
-            runs = start + np.flatnonzero(absent[start : start + size])
+    size, folders = group_size(prepared), {key: store.runs_folder(key) for key in missing}
+    for start in range(0, prepared.study.runs_per_objective, size):
+        for key, mask in missing.items():
+            runs = start + np.flatnonzero(mask.ravel()[start : start + size])
             if len(runs):
-                yield Assignment(key, np.stack(np.unravel_index(runs, shape), axis=1), store.runs_folder(key))
+                yield Assignment(key, np.stack(np.unravel_index(runs, mask.shape), axis=1), folders[key])

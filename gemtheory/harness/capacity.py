@@ -29,7 +29,11 @@ def memory_bytes(job: Job, prepared: Prepared) -> float:
     """Of one network in training: the least that a worker needs."""
     design, anatomy = job.sampler.design, prepared.anatomy
     per_example = 64 + 2 * anatomy.input_bytes * (design.sampling == "fresh")
-    return member_bytes(job, anatomy) + ((design.n or 0) + (design.test_size or 0)) * per_example + 2 * stored_bytes(job, prepared)
+    return (
+        member_bytes(job, anatomy)
+        + ((design.n or 0) + (design.test_size or 0)) * per_example
+        + 2 * stored_bytes(job, prepared)
+    )
 
 
 def workers_that_fit(studies: Sequence[Prepared]) -> int:
@@ -44,10 +48,10 @@ def workers_that_fit(studies: Sequence[Prepared]) -> int:
     return max(int(total // (needed + 1e9)), 1)  # a worker's own imports take most of a gigabyte
 
 
-def check_disk(studies: Sequence[Prepared], missing: Mapping[str, int], root: Path) -> None:
-    """`missing` is the number of runs still to train under each key."""
+def check_disk(studies: Sequence[Prepared], missing: Sequence[Mapping[str, int]], root: Path) -> None:
+    """`missing` holds, for each study, the number of runs still to train under each key."""
     sizes = {job.key: stored_bytes(job, prepared) for prepared in studies for job in prepared.jobs.values()}
-    needed = sum(count * sizes[key] for key, count in missing.items())
+    needed = sum(count * sizes[key] for counts in missing for key, count in counts.items())
     free = shutil.disk_usage(next(folder for folder in (root, *root.parents) if folder.exists())).free
     if needed > free:
         raise InputError(

@@ -70,7 +70,9 @@ class Collector:
                 "and running the study again retries only these"
             )
         if self.finished < expected:
-            raise RunsFailed(f"a worker was told to stop with {counted(expected - self.finished, 'run')} to go; run the study again")
+            raise RunsFailed(
+                f"a worker was told to stop with {counted(expected - self.finished, 'run')} to go; run the study again"
+            )
 
 
 def _write(store: Store, key: str, outcome: Finished) -> None:

@@ -43,7 +43,10 @@ class Cost(Printable):
         def row(name: str, steps: str, some: tuple[PointCost, ...]) -> list[str]:
             seconds = [point.seconds for point in some if point.seconds is not None]
             amounts = [f"{sum(p.runs for p in some):,}", steps, f"{sum(p.flops for p in some):.1e}"]
-            sizes = [f"{max(p.memory_bytes for p in some) / 1e6:,.0f} MB", f"{sum(p.stored_bytes for p in some) / 1e6:,.1f} MB"]
+            sizes = [
+                f"{max(p.memory_bytes for p in some) / 1e6:,.0f} MB",
+                f"{sum(p.stored_bytes for p in some) / 1e6:,.1f} MB",
+            ]
             return [name, *amounts, duration(sum(seconds)) if seconds else "not timed", *sizes]
 
         rows = [row(point.name, f"{point.steps:,}", (point,)) for point in self.points]
@@ -65,7 +68,9 @@ def cost(study: Study | Sweep, device: str | None = None, timed: bool = True) ->
         jobs, each = list(prepared.jobs.values()), point.runs_per_objective
         flops = each * sum(run_flops(job, prepared.anatomy) for job in jobs)
         memory, stored = memory_bytes(jobs[0], prepared), each * sum(stored_bytes(job, prepared) for job in jobs)
-        points.append(PointCost(point.name, each * len(jobs), steps(jobs[0]), flops, rate and flops / rate, memory, stored))
+        points.append(
+            PointCost(point.name, each * len(jobs), steps(jobs[0]), flops, rate and flops / rate, memory, stored)
+        )
     return Cost(tuple(points), "one core" if chosen.type == "cpu" else torch.cuda.get_device_name(chosen), without_data)
 
 

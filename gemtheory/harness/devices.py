@@ -26,7 +26,9 @@ def chosen_device(name: str | torch.device | None, remote: bool = False) -> torc
     if device.type not in ("cpu", "cuda"):
         raise InputError(f"the device must be cpu, cuda or cuda:N, not {name!r}")
     if device.type == "cuda" and not remote and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"the device {name} was asked for, but this machine has {torch.cuda.device_count()} CUDA cards")
+        raise InputError(
+            f"the device {name} was asked for, but this machine has {torch.cuda.device_count()} CUDA cards"
+        )
     return device
 
 

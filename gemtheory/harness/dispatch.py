@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from joblib import Parallel, delayed, parallel_config
+from joblib import Parallel, cpu_count, delayed, parallel_config
 from joblib.externals.loky import BrokenProcessPool
 
 from gemtheory.errors import InputError, first_line, require
@@ -18,6 +18,7 @@ from gemtheory.store.workspace import Workspace
 from gemtheory.training.job import Job
 
 MAX_ATTEMPTS = 3
+CRASHED = f"a worker died {MAX_ATTEMPTS} times on the same runs; it crashed or ran out of memory"
 CONNECT_SECONDS = 15
 
 
@@ -44,13 +45,15 @@ def cluster_threads(client: Any) -> int:
     client.wait_for_workers(1)
     workers = client.scheduler_info(n_workers=-1)["workers"]
     neighbours = Counter(worker["host"] for worker in workers.values())
-    from joblib import cpu_count
-
     available = client.run(cpu_count, only_physical_cores=True, on_error="ignore")
-    return max(min((cores // neighbours[workers[a]["host"]] for a, cores in available.items() if a in workers), default=1), 1)
+    return max(
+        min((cores // neighbours[workers[a]["host"]] for a, cores in available.items() if a in workers), default=1), 1
+    )
 
 
-def in_this_process(assignments: Sequence[Assignment], jobs: Mapping[str, Job], resources: Resources, ranks: Any) -> Iterator[Report]:
+def in_this_process(
+    assignments: Sequence[Assignment], jobs: Mapping[str, Job], resources: Resources, ranks: Any
+) -> Iterator[Report]:
     return (work(assignment, jobs[assignment.key], resources, ranks) for assignment in assignments)
 
 
@@ -60,9 +63,16 @@ def in_workers(
     name, content = parcel.pack(jobs)
     crashes: tuple[type[BaseException], ...] = (BrokenProcessPool,)
     if client is None:
-        backend: dict[str, Any] = {"backend": "loky", "n_jobs": max(workers, 2), "inner_max_num_threads": resources.threads}
+        backend: dict[str, Any] = {
+            "backend": "loky",
+            "n_jobs": max(workers, 2),
+            "inner_max_num_threads": resources.threads,
+        }
     else:
-        backend, crashes = {"backend": "dask", "n_jobs": -1, "client": client}, (sys.modules["distributed"].KilledWorker,)
+        backend, crashes = (
+            {"backend": "dask", "n_jobs": -1, "client": client},
+            (sys.modules["distributed"].KilledWorker,),
+        )
     parent = os.getpid() if client is None else None
 
     pending, attempts = list(assignments), Counter[Assignment]()
@@ -76,13 +86,12 @@ def in_workers(
                 for report in Parallel(return_as="generator_unordered", batch_size=1, pre_dispatch="3*n_jobs")(calls):
                     del batch[_label(report.assignment)]
                     yield report
-        except crashes as error:
+        except crashes:
             for suspect in _suspects(list(batch.values())):
                 attempts[suspect] += 1
                 if attempts[suspect] == MAX_ATTEMPTS:
                     del batch[_label(suspect)]
-                    message = f"a worker died {MAX_ATTEMPTS} times on the same runs ({type(error).__name__}); it may have crashed or run out of memory"
-                    yield Report(suspect, [Failed(suspect.members, message)])
+                    yield Report(suspect, [Failed(suspect.members, CRASHED)])
         pending = [one for one in pending if _label(one) in batch or (alone is not None and one is not alone)]
 
 

@@ -18,6 +18,7 @@ MAX_WIDTH = {"cpu": 256, "cuda": 2048}
 MEASURING_BYTES = {"cpu": 4 << 20, "cuda": 2 << 30}
 RESULT_BYTES = 128 << 20  # of one stack's data and per-example losses
 MULTITHREADED_FLOPS = 2e8
+ONEDNN_FLOPS = 2e5
 # Rough costs on one core, good enough to tell a second from a minute.
 FLOPS_PER_SECOND = 1.2e11
 BYTES_PER_SECOND = 6e9
@@ -47,8 +48,11 @@ def stack_width(job: Job, anatomy: Anatomy, device: torch.device) -> int | None:
 def choose_execution(study: Study, job: Job, anatomy: Anatomy, device: torch.device, width: int | None) -> Execution:
     kind, nominal = "cuda" if device.type == "cuda" else "cpu", width or 1
     execution = {
-        "measuring_batch": int(min(max(MEASURING_BYTES[kind] / nominal / anatomy.activation_bytes, batch_size(job)), 4096)),
+        "measuring_batch": int(
+            min(max(MEASURING_BYTES[kind] / nominal / anatomy.activation_bytes, batch_size(job)), 4096)
+        ),
         "multithreaded": kind == "cuda" or 3 * anatomy.flops * batch_size(job) > MULTITHREADED_FLOPS,
+        "large_products": anatomy.flops * batch_size(job) > ONEDNN_FLOPS,
         "resumable": not anatomy.keeps_python_state,
     }
     if width is None:
@@ -72,7 +76,9 @@ def run_flops(job: Job, anatomy: Anatomy) -> float:
 
 def rough_seconds(job: Job, anatomy: Anatomy) -> float:
     """Of one run on one core."""
-    return run_flops(job, anatomy) / FLOPS_PER_SECOND + steps(job) * _overhead_per_step(job, anatomy, job.execution.width)
+    return run_flops(job, anatomy) / FLOPS_PER_SECOND + steps(job) * _overhead_per_step(
+        job, anatomy, job.execution.width
+    )
 
 
 def _overhead_per_step(job: Job, anatomy: Anatomy, width: int) -> float:

@@ -41,9 +41,17 @@ def describe(value: Any, depth: int = _DEPTH) -> Any:
         return describe({"function": value.func, "arguments": value.args, **value.keywords}, depth)
     if inspect.isroutine(value):
         owner = describe(value.__self__, depth - 1) if inspect.ismethod(value) else None
-        return [code_of(value) if is_users(value) else value.__name__, describe(getattr(value, "__defaults__", None), 2), owner]
+        return [
+            code_of(value) if is_users(value) else value.__name__,
+            describe(getattr(value, "__defaults__", None), 2),
+            owner,
+        ]
     if is_dataclass(value) and not isinstance(value, type):
-        settings = {item.name: getattr(value, item.name) for item in fields(value) if is_users(type(value)) or _is_changed(value, item)}
+        settings = {
+            item.name: getattr(value, item.name)
+            for item in fields(value)
+            if is_users(type(value)) or _is_changed(value, item)
+        }
     else:
         settings = {k: v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith("__")}
     kind = code_of(type(value)) if is_users(type(value)) else type(value).__name__
@@ -68,7 +76,13 @@ def code_of(definition: Any) -> str:
     """The constants, names and operators in a function or class. Comments, layout and its own name do not count."""
     members = [definition]
     if inspect.isclass(definition):
-        members = [v for kind in definition.__mro__ if is_users(kind) for k, v in vars(kind).items() if k[:2] != "__" or k == "__call__"]
+        members = [
+            v
+            for kind in definition.__mro__
+            if is_users(kind)
+            for k, v in vars(kind).items()
+            if k[:2] != "__" or k == "__call__"
+        ]
     return digest([list(_tokens(member, set())) for member in members])
 
 
@@ -87,7 +101,9 @@ def _tokens(member: Any, seen: set[int]) -> Iterator[Any]:
             helper = getattr(member, "__globals__", {}).get(operand) if instruction.opname == "LOAD_GLOBAL" else None
             if inspect.isfunction(helper) and is_users(helper):
                 yield from _tokens(helper, seen)
-        elif isinstance(operand, int | float | str) and (instruction.opcode in dis.hasconst or "SMALL_INT" in instruction.opname):
+        elif isinstance(operand, int | float | str) and (
+            instruction.opcode in dis.hasconst or "SMALL_INT" in instruction.opname
+        ):
             yield operand
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from gemtheory.errors import InputError, first_line
-from gemtheory.harness.identity import module_traits
+from gemtheory.harness.identity import is_users, module_traits
 from gemtheory.harness.recording import Recording
 from gemtheory.seeds import seed_globals
 from gemtheory.training.attributes import plain_attributes
@@ -22,6 +22,7 @@ from gemtheory.training.member_ops import MemberOps
 from gemtheory.training.population import CannotStack, Keys, Single, Stacked, state_of
 
 CPU = torch.device("cpu")
+SAMPLED_BUILDS, SAMPLED_BYTES = 16, 2 << 20
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,12 @@ def build_recorded(factory: Any) -> tuple[nn.Module, Recording, list[nn.Module]]
     with Recording() as recording:
         module = built(factory)
     _check_independent(others[0], others[1])
+    # A factory may branch at random, and one seed shows only one branch.
+    for seed in range(1, min(SAMPLED_BUILDS, SAMPLED_BYTES // max(recording.allocated_bytes, 1))):
+        seed_globals(seed)
+        with Recording() as another:
+            kinds = [type(part).__name__ for part in built(factory).modules() if not is_users(type(part))]
+        recording.calls.append([another.digest, kinds])
     return module, recording, others
 
 
@@ -110,7 +117,11 @@ def checked_forward(module: nn.Module, inputs: Tensor) -> Tensor:
     try:
         outputs = module(inputs)
     except (RuntimeError, ValueError, IndexError, AssertionError) as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if "-packages" not in f.filename and "gemtheory" not in f.filename]
+        frames = [
+            f
+            for f in traceback.extract_tb(error.__traceback__)
+            if "-packages" not in f.filename and "gemtheory" not in f.filename
+        ]
         where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         raise InputError(
             f"the model does not take the data's inputs, {inputs.dtype} of shape {tuple(inputs.shape[1:])}: "
@@ -118,7 +129,9 @@ def checked_forward(module: nn.Module, inputs: Tensor) -> Tensor:
         ) from error
     if not isinstance(outputs, Tensor) or outputs.shape[:1] != inputs.shape[:1]:
         got = f"shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-        raise InputError(f"the model must return one tensor with a row for each example; for {len(inputs)} it gave {got}")
+        raise InputError(
+            f"the model must return one tensor with a row for each example; for {len(inputs)} it gave {got}"
+        )
     return outputs
 
 
@@ -138,7 +151,9 @@ def why_not_stacked(job: Job, anatomy: Anatomy, inputs: Tensor) -> str | None:
             stack = Stacked(copy.deepcopy(modules), CPU)
             together = _behaviour(stack, batches)
             with MemberOps(None):
-                alone = [_behaviour(Single(module, CPU), batch[None]) for module, batch in zip(modules, batches, strict=True)]
+                alone = [
+                    _behaviour(Single(module, CPU), batch[None]) for module, batch in zip(modules, batches, strict=True)
+                ]
     except CannotStack as error:
         return str(error)
     except Exception as error:  # whatever vmap cannot do, a single network can

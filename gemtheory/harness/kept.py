@@ -44,15 +44,19 @@ def rescore(study: Study, store: str | PathLike[str], shifts: Mapping[str, Any],
     if not shifts:
         raise InputError("rescore needs at least one shift")
     prepared, runs = _stored(study, store, chosen)
-    parts = []
-    with preserved_globals(), training_settings(cores()):
+    parts, execution = [], next(iter(prepared.jobs.values())).execution
+    with preserved_globals(), training_settings(cores() if execution.multithreaded else 1, execution.large_products):
         for objective in runs.objectives:
-            job = replace(prepared.jobs[objective], test_shifts=dict(shifts), curve_epochs=(), probes=None, keep_weights=False)
+            job = replace(
+                prepared.jobs[objective], test_shifts=dict(shifts), curve_epochs=(), probes=None, keep_weights=False
+            )
             for members, weights in _stacks(runs[objective], job.execution.width):
                 training = Training(job, members, chosen)
                 for name, value in training.population.state.items():
                     value.detach().copy_(torch.from_numpy(weights[name]))
-                parts.append({name: array for name, array in training.results()[1].items() if name.startswith("shift_")})
+                parts.append(
+                    {name: array for name, array in training.results()[1].items() if name.startswith("shift_")}
+                )
     scored = {name: Rows.holding(np.concatenate([part[name] for part in parts])) for name in parts[0]}
     return replace(runs, arrays={**runs.arrays, **scored}, design=replace(runs.design, shifts=tuple(shifts)))
 

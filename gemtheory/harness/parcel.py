@@ -1,5 +1,7 @@
 """Jobs, packed once for all workers, with their data and the user's code."""
 
+import io
+import marshal
 import os
 import pickle
 import signal
@@ -8,9 +10,12 @@ import threading
 import time
 from collections.abc import Mapping
 from functools import cache
+from types import CodeType
+from typing import Any
 
 import cloudpickle
 import numpy as np
+import psutil
 
 from gemtheory.digests import digest
 from gemtheory.errors import InputError, first_line
@@ -22,18 +27,32 @@ from gemtheory.training.job import Job
 _UNPACKED: dict[str, Mapping[str, Job]] = {}
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # cloudpickle drops code's file names, which the user's traceback needs.
+        return (
+            (marshal.loads, (marshal.dumps(value),)) if isinstance(value, CodeType) else super().reducer_override(value)
+        )
+
+
 def pack(jobs: Mapping[str, Job]) -> tuple[str, np.ndarray]:
     """A name and bytes. As an array, joblib maps the bytes into local workers and scatters them to Dask's.
 
     The user's own modules go by value: a worker may lack their files, or hold a version from before an edit.
     """
-    modules = [m for name, m in list(sys.modules.items()) if m.__class__ is type(sys) and m.__name__ == name and is_users_module(m)]
+    modules = [
+        m
+        for name, m in list(sys.modules.items())
+        if m.__class__ is type(sys) and m.__name__ == name and is_users_module(m)
+    ]
     ours = [module for module in modules if module.__name__ not in cloudpickle.list_registry_pickle_by_value()]
     for by_value in (ours, []):
         try:
             for module in by_value:
                 cloudpickle.register_pickle_by_value(module)
-            content = cloudpickle.dumps(dict(jobs))
+            file = io.BytesIO()
+            _Pickler(file).dump(dict(jobs))
+            content = file.getvalue()
             return digest(content), np.frombuffer(content, np.uint8)
         except (TypeError, pickle.PicklingError) as error:
             problem = first_line(error)
@@ -61,8 +80,6 @@ def _follow(parent: int) -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: interrupts.received.append(number))
 
     def watch() -> None:
-        import psutil
-
         process = psutil.Process(parent) if psutil.pid_exists(parent) else None
         while process and process.is_running() and os.getppid() == first_parent:
             time.sleep(0.2)

@@ -56,7 +56,9 @@ def prepare(study: Study, sampler: Sampler, device: torch.device, width: int | N
     raw, inputs = _probe_inputs(job, draws[0].train)
     anatomy = inspection.examine(module.to(CPU), recording, others, inputs)
 
-    job = replace(job, task=_task(study, sampler, draws, anatomy, job.task.dtype), has_batch_norm=anatomy.has_batch_norm)
+    job = replace(
+        job, task=_task(study, sampler, draws, anatomy, job.task.dtype), has_batch_norm=anatomy.has_batch_norm
+    )
     if anatomy.has_batch_norm and ranks > job.recipe.micro_batches:  # BatchNorm sees each rank's part of a batch
         job = replace(job, recipe=replace(job.recipe, micro_batches=ranks))
     _check_recipe(job)
@@ -72,13 +74,18 @@ def prepare(study: Study, sampler: Sampler, device: torch.device, width: int | N
         "probes": describe(job.probes),
         "keep_weights": study.keep_weights,
     }
-    objectives = {name: _checked_objective(replace(job, objective=o), name, draws[0], raw, targets) for name, o in study.objectives.items()}
+    objectives = {
+        name: _checked_objective(replace(job, objective=o), name, draws[0], raw, targets)
+        for name, o in study.objectives.items()
+    }
 
     width = width or stack_width(job, anatomy, device)
     obstacle = "it is spread over ranks" if ranks > 1 else "one network is large enough to keep the device busy"
     notices = []
     if ranks == 1 and width is not None:
-        found = (inspection.why_not_stacked(replace(job, objective=o), anatomy, inputs) for o in _distinct_models(study))
+        found = (
+            inspection.why_not_stacked(replace(job, objective=o), anatomy, inputs) for o in _distinct_models(study)
+        )
         obstacle = next(filter(None, found), "")
         notices += [f"The networks trained singly, as the model cannot be stacked: {obstacle}."] * bool(obstacle)
     execution = choose_execution(study, job, anatomy, device, None if obstacle else width)
@@ -94,7 +101,9 @@ def prepare(study: Study, sampler: Sampler, device: torch.device, width: int | N
     manifest = {"name": study.name, "draws": study.draws, "seeds": study.seeds, "orders": study.orders}
     manifest["objectives"] = {name: {"key": jobs[name].key, "definition": objectives[name]} for name in jobs}
     manifest |= {"definition": definition, "design": asdict(design)}
-    training = f"singly, as {obstacle}" if obstacle else f"stacked, {execution.width} wide{', compiled' * execution.compiled}"
+    training = (
+        f"singly, as {obstacle}" if obstacle else f"stacked, {execution.width} wide{', compiled' * execution.compiled}"
+    )
     return Prepared(study, jobs, anatomy, manifest, warnings, training)
 
 
@@ -136,9 +145,13 @@ def _probe_inputs(job: Job, sample: Sample) -> tuple[Tensor, Tensor]:
 def _task(study: Study, sampler: Sampler, draws: list[Draw], anatomy: Anatomy, dtype: torch.dtype) -> Task:
     shape = anatomy.output_shape
     if sampler.classes and study.loss in (None, "cross_entropy") and shape != (sampler.classes,):
-        raise InputError(f"the data has {sampler.classes} classes, but the model's output has shape {shape}; set model.num_classes")
+        raise InputError(
+            f"the data has {sampler.classes} classes, but the model's output has shape {shape}; set model.num_classes"
+        )
     targets = [sample.examples.targets for draw in draws for sample in draw]
-    return infer_task(np.concatenate([part.reshape(-1, *targets[0].shape[1:]) for part in targets]), shape, dtype, study.loss)
+    return infer_task(
+        np.concatenate([part.reshape(-1, *targets[0].shape[1:]) for part in targets]), shape, dtype, study.loss
+    )
 
 
 def _check_recipe(job: Job) -> None:

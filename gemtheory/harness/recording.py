@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from gemtheory.digests import digest
 from gemtheory.errors import InputError
 
-_UNRECORDED = ("__get__", "__repr__", "__format__", "__hash__", "__len__")
+_UNRECORDED = ("__get__", "__repr__", "__format__", "__hash__", "__len__", "untyped_storage", "data_ptr")
 _CONVOLUTIONS = ("linear", "conv1d", "conv2d", "conv3d")
 _PRODUCTS = ("matmul", "__matmul__", "mm", "bmm")
 
@@ -49,16 +49,23 @@ class Recording(TorchFunctionMode):
             return func(*args, **kwargs)
         self.calls.append([name, self._described(args[:1] if name == "__deepcopy__" else [args, kwargs])])
         self.names.add(name)
+        if name == "empty":  # how layers allocate
+            self._check_room(func(*args, **kwargs | {"device": "meta"}).nbytes)
         result = func(*args, **kwargs)
         for tensor in result if isinstance(result, tuple | list) else [result]:
             # set_ adopts a storage that was filled out of sight.
             if isinstance(tensor, Tensor) and name != "set_" and _address(tensor) not in self._origins:
                 self._origins[_address(tensor)] = len(self._origins), tensor
                 self.allocated_bytes += tensor.numel() * tensor.element_size()
-        if name == "empty" and self.allocated_bytes > self._memory:  # not touched yet, so there is time to refuse
-            raise InputError(f"the model needs over {self.allocated_bytes / 1e9:,.0f} GB; this machine has {self._memory / 1e9:.0f}")
         self.flops += _flops(name, args, result)
         return result
+
+    def _check_room(self, more: int) -> None:
+        needed = self.allocated_bytes + more
+        if needed > self._memory:
+            raise InputError(
+                f"the model needs {needed / 1e9:,.0f} GB or more, and this machine has {self._memory / 1e9:.0f} GB"
+            )
 
     def _described(self, value: Any) -> Any:
         if isinstance(value, Tensor):

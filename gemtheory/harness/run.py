@@ -1,7 +1,6 @@
 """`run`: train what a store lacks of a study, and return all of its runs."""
 
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from os import PathLike
@@ -11,7 +10,7 @@ import torch
 
 from gemtheory.errors import InputError
 from gemtheory.harness import capacity, dispatch, interrupts
-from gemtheory.harness.assignments import group_count, missing_assignments
+from gemtheory.harness.assignments import assignments_for, group_count, missing_runs
 from gemtheory.harness.collection import Collector
 from gemtheory.harness.devices import chosen_device, cores
 from gemtheory.harness.execution import rough_seconds
@@ -99,17 +98,18 @@ class _Command:
     def lead(self, part: tuple[int, int]) -> None:
         for message in dict.fromkeys(message for prepared in self.studies for message in prepared.warnings):
             warnings.warn(message, stacklevel=3)
-        assignments = missing_assignments(self.studies, self.store, part)
-        missing = Counter[str]()
-        for assignment in assignments:
-            missing[assignment.key] += len(assignment.members)
+        missing = [
+            {key: int(mask.sum()) for key, mask in one.items()} for one in missing_runs(self.studies, self.store, part)
+        ]
         capacity.check_disk(self.studies, missing, self.store.root)
-        for prepared in self.studies:
-            self._record(prepared, sum(missing[job.key] for job in prepared.jobs.values()))
+        for prepared, counts in zip(self.studies, missing, strict=True):
+            self._record(prepared, sum(counts.values()))
+        assignments: list[Assignment] = []
         with ExitStack() as locks:
-            if assignments:  # a complete study needs no write access
+            if any(any(counts.values()) for counts in missing):  # a complete study needs no write access
                 self._take_over(locks)
-                assignments = missing_assignments(self.studies, self.store, part)
+                for prepared, masks in zip(self.studies, missing_runs(self.studies, self.store, part), strict=True):
+                    assignments += assignments_for(prepared, masks, self.store)
             if self.ranks.from_first(assignments):
                 with interrupts.deferred(self._request_stop):
                     self._train(assignments)
@@ -126,8 +126,8 @@ class _Command:
             old = versions(self.store, name)[-1]
             changes = list(differences(old["definition"], new["definition"]))
             for objective in old["objectives"].keys() & new["objectives"].keys():
-                sides = (manifest["objectives"][objective]["definition"] for manifest in (old, new))
-                changes += differences(*sides, f"objectives.{objective}")
+                before, after = (manifest["objectives"][objective]["definition"] for manifest in (old, new))
+                changes += differences(before, after, f"objectives.{objective}")
             if changes:
                 say(f"{name}: changed since it was last run: {', '.join(changes)}. The earlier runs are kept.")
         self.store.record(new)
@@ -173,5 +173,7 @@ def _worker_count(studies: Sequence[Prepared], jobs: int | None, device: torch.d
         return jobs if jobs > 0 else max(cores() + 1 + jobs, 1)  # negative numbers count as in joblib
     if device.type == "cuda":
         return torch.cuda.device_count() if device.index is None else 1
-    seconds = sum(p.study.runs_per_objective * rough_seconds(job, p.anatomy) for p in studies for job in p.jobs.values())
+    seconds = sum(
+        p.study.runs_per_objective * rough_seconds(job, p.anatomy) for p in studies for job in p.jobs.values()
+    )
     return min(cores(), fitting, sum(map(group_count, studies))) if seconds > WORTH_WORKERS_SECONDS else 1

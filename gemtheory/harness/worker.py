@@ -75,7 +75,8 @@ class _Stopped(Exception):
 
 def work(assignment: Assignment, job: Job, resources: Resources, ranks: Ranks = ALONE) -> Report:
     threads = resources.threads if job.execution.multithreaded else 1
-    with _ONE_AT_A_TIME, preserved_globals(), warnings.catch_warnings(record=True) as caught, training_settings(threads):
+    settings = training_settings(threads, job.execution.large_products)
+    with _ONE_AT_A_TIME, preserved_globals(), warnings.catch_warnings(record=True) as caught, settings:
         worker = _Worker(assignment, replace(resources, device=leased(resources.device)), ranks)
         report = Report(assignment)
         with suppress(_Stopped):
@@ -168,7 +169,9 @@ def _resume(training: Training, path: Path) -> None:
         warnings.warn(f"the checkpoint {error}; its runs start again", stacklevel=1)
         return
     # A study that has grown may pad the same members to another width.
-    if {name: value.shape for name, value in training.snapshot().items()}.items() <= {name: value.shape for name, value in saved.items()}.items():
+    if {name: value.shape for name, value in training.snapshot().items()}.items() <= {
+        name: value.shape for name, value in saved.items()
+    }.items():
         training.restore(saved)
 
 
@@ -180,7 +183,9 @@ def _traceback(error: Exception) -> str:
     """From the user's own code on, if the error passed through it."""
     frames = traceback.extract_tb(error.__traceback__)
     package = str(Path(__file__).parents[1])
-    first = next((i for i, f in enumerate(frames) if not f.filename.startswith(package) and "-packages" not in f.filename), 0)
+    first = next(
+        (i for i, f in enumerate(frames) if not f.filename.startswith(package) and "-packages" not in f.filename), 0
+    )
     lines = [*traceback.format_list(frames[first:]), *traceback.format_exception_only(error)]
     return "Traceback (most recent call last):\n" + "".join(lines)
 

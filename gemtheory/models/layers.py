@@ -8,7 +8,14 @@ def conv(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 
 
 
 def conv_norm(
-    inputs: int, outputs: int, kernel: int, stride: int = 1, *, depthwise: bool = False, relu: bool = True, bias: bool = False
+    inputs: int,
+    outputs: int,
+    kernel: int,
+    stride: int = 1,
+    *,
+    depthwise: bool = False,
+    relu: bool = True,
+    bias: bool = False,
 ) -> nn.Sequential:
     layers = [conv(inputs, outputs, kernel, stride, inputs if depthwise else 1, bias), nn.BatchNorm2d(outputs)]
     return nn.Sequential(*layers, *[nn.ReLU(inplace=True)] * relu)

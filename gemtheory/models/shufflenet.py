@@ -16,7 +16,9 @@ class ShuffleBlock(nn.Module):
         half, self.splits = outputs // 2, stride == 1
         self.left: nn.Module = nn.Identity()
         if not self.splits:
-            self.left = nn.Sequential(conv_norm(inputs, inputs, 3, 2, depthwise=True, relu=False), conv_norm(inputs, half, 1))
+            self.left = nn.Sequential(
+                conv_norm(inputs, inputs, 3, 2, depthwise=True, relu=False), conv_norm(inputs, half, 1)
+            )
         self.right = nn.Sequential(
             conv_norm(half if self.splits else inputs, half, 1),
             conv_norm(half, half, 3, stride, depthwise=True, relu=False),

@@ -16,7 +16,12 @@ def linear(num_classes: int, inputs: int, dropout: float = 0.0) -> nn.Module:
 
 
 def mlp(
-    num_classes: int, inputs: int, width: int = 64, depth: int = 2, activation: str = "relu", dropout: float | None = None
+    num_classes: int,
+    inputs: int,
+    width: int = 64,
+    depth: int = 2,
+    activation: str = "relu",
+    dropout: float | None = None,
 ) -> nn.Module:
     """`depth` hidden layers of `width` units."""
     if activation not in ACTIVATIONS:
@@ -31,8 +36,10 @@ def mlp(
     return nn.Sequential(*layers, nn.Linear(sizes[-1], num_classes))
 
 
-def cnn(num_classes: int, channels: int = 3, size: int = 32, width: int = 16, depth: int = 2, dropout: float = 0.0) -> nn.Module:
-    """`depth` units of convolution, BatchNorm, ReLU and max-pooling, doubling from `width` channels; then a linear map."""
+def cnn(
+    num_classes: int, channels: int = 3, size: int = 32, width: int = 16, depth: int = 2, dropout: float = 0.0
+) -> nn.Module:
+    """`depth` units of convolution, BatchNorm, ReLU and max-pooling, doubling from `width` channels, then a head."""
     widths, layers = [channels, *(width << level for level in range(depth))], []
     for before, after in pairwise(widths):
         layers += [conv_norm(before, after, 3), nn.MaxPool2d(2)]

@@ -79,6 +79,6 @@ class GaussianMean(Oracle):
 
     def repeats(self, rng: np.random.Generator, train: np.ndarray, fitted: np.ndarray) -> dict[str, np.ndarray]:
         centre, spread = self._sample_mean_given(fitted)
-        twin = self.sample(rng, *train.shape, test=False)
+        twin = self.sample(rng, len(train), self.n, test=False)
         twin += (rng.normal(centre, math.sqrt(spread)) - twin.mean(axis=1))[:, None]
         return {"twin_train_loss": self.losses_of(fitted, twin).mean(axis=1)}

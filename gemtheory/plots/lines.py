@@ -35,9 +35,13 @@ def sweep(points: Runs | Mapping[Any, Runs], metric: str = "test_accuracy", ax: 
     return ax
 
 
-def audit(points: Runs | Mapping[Any, Runs], objective: str = "erm", m: int | None = None, ax: Axes | None = None) -> Axes:
+def audit(
+    points: Runs | Mapping[Any, Runs], objective: str = "erm", m: int | None = None, ax: Axes | None = None
+) -> Axes:
     """Γ beside the proxy, by epoch or across a sweep."""
-    chosen = points[objective] if isinstance(points, Runs) else {label: runs[objective] for label, runs in points.items()}
+    chosen = (
+        points[objective] if isinstance(points, Runs) else {label: runs[objective] for label, runs in points.items()}
+    )
     ax, frame = axes(ax), audit_frame(chosen, m)
     _draw(ax, frame, {label: frame[frame["quantity"] == name] for name, label in AUDITED.items()})
     ax.set(yscale="log", ylabel=f"squared loss ({series_label(objective, frame['diverged'].max())})")

@@ -20,10 +20,16 @@ LABELS = {
 
 
 def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
-    """Points with 95% intervals are estimates, and pale bars are brackets. A bar that reaches the axis includes zero."""
+    """Points are estimates with 95% intervals; pale bars are brackets. One that reaches the axis includes zero."""
     ax, count = axes(ax), len(runs.objectives)
     results = [decompose(runs[objective], m) for objective in runs.objectives]
-    limits = [x for one in results for name in LABELS for x in vars(getattr(one, name)).values() if isinstance(x, float) and x > 0]
+    limits = [
+        x
+        for one in results
+        for name in LABELS
+        for x in vars(getattr(one, name)).values()
+        if isinstance(x, float) and x > 0
+    ]
     floor = min(limits, default=1.0) / 3
     for index, result in enumerate(results):
         style = look(index)
@@ -31,13 +37,17 @@ def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
             term, y = getattr(result, name), row + 0.6 * ((index + 0.5) / count - 0.5)
             span = [math.nan if limit is None else max(limit, floor) for limit in (term.low, term.high)]
             if isinstance(term, Bracket):
-                ax.plot(span, [y, y], color=style["color"], alpha=0.45, linewidth=min(5, 10 / count), solid_capstyle="butt")
+                ax.plot(
+                    span, [y, y], color=style["color"], alpha=0.45, linewidth=min(5, 10 / count), solid_capstyle="butt"
+                )
             else:
                 ax.plot(span, [y, y], color=style["color"])
                 label = series_label(result.setting.objective, result.diverged) if row == 0 else None
-                ax.plot([term.value if term.value and term.value > 0 else math.nan], [y], label=label, linestyle="", **style)
+                ax.plot(
+                    [term.value if term.value and term.value > 0 else math.nan], [y], label=label, linestyle="", **style
+                )
     ax.set(xlim=(floor, 2 * max(limits, default=1.0)), xscale="log", ylim=(len(LABELS) - 0.5, -0.5))
     ax.set_yticks(range(len(LABELS)), list(LABELS.values()))
     ax.set_xlabel(f"squared loss, m = {results[0].m or 'unknown'}\n(pale bars: bounds only)")
-    ax.legend()
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(count, 3))  # inside, it would pass for data
     return ax

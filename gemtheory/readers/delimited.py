@@ -36,7 +36,10 @@ def read_delimited(path: Path, columns: Columns, decimal: str | None) -> dict[st
     cells = {role: [(line, row[index]) for line, row in rows] for role, index in positions.items()}
     numeric = [cell for role in NUMBERS for cell in cells.get(role, [])]
     mark = decimal or _decimal_mark(numeric)
-    return {role: _numbers(role, values, mark) if role in NUMBERS else _labels(role, values) for role, values in cells.items()}
+    return {
+        role: _numbers(role, values, mark) if role in NUMBERS else _labels(role, values)
+        for role, values in cells.items()
+    }
 
 
 def _rows(text: str, delimiter: str, limit: int | None = None) -> list[Row]:
@@ -50,13 +53,20 @@ def _header(text: str, columns: Columns) -> tuple[str, int, list[str]]:
     candidates = [(delimiter, *row) for delimiter in DELIMITERS for row in _rows(text, delimiter, HEADER_WITHIN)]
     if not candidates:
         raise InputError("the file is empty")
-    return max(candidates, key=lambda one: (columns.count_losses(one[2]), sum(bool(re.search("[A-Za-z]{2}", c)) for c in one[2])))
+    return max(
+        candidates,
+        key=lambda one: (columns.count_losses(one[2]), sum(bool(re.search("[A-Za-z]{2}", c)) for c in one[2])),
+    )
 
 
 def _check_rows(rows: list[Row], header: list[str], positions: dict[str, int]) -> None:
     if not rows:
         raise InputError("there are no runs below the header")
-    labels = {row[positions["objective"]] for _, row in rows[:-3] if len(row) == len(header)} if "objective" in positions else set()
+    labels = (
+        {row[positions["objective"]] for _, row in rows[:-3] if len(row) == len(header)}
+        if "objective" in positions
+        else set()
+    )
     width = max(index for index, cell in enumerate(header) if cell) + 1
     for line, row in rows:
         if any(row[width:]) or len(row) <= max(positions.values()):
@@ -83,7 +93,9 @@ def _decimal_mark(cells: list[tuple[int, str]]) -> str:
         raise InputError(f"the file mixes decimal points and commas: {examples}")
     doubtful = next(((line, cell) for line, cell in cells if "," in cell), None)
     if doubtful and not shown:
-        raise InputError(f"line {doubtful[0]}: the comma in {doubtful[1]!r} could mark decimals or thousands; give --decimal")
+        raise InputError(
+            f"line {doubtful[0]}: the comma in {doubtful[1]!r} could mark decimals or thousands; give --decimal"
+        )
     return next(iter(shown), ".")
 
 

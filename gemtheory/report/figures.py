@@ -35,4 +35,6 @@ def of_study(runs: Runs, m: int | None = None) -> Iterator[tuple[str, Figure]]:
 
 def of_sweep(points: Mapping[str, Runs]) -> Figure:
     accuracy = all("test_accuracy" in runs.columns for runs in points.values())
-    return panels([partial(plots.sweep, points, metric) for metric in ("gamma", "test_accuracy" if accuracy else "test_loss")])
+    return panels(
+        [partial(plots.sweep, points, metric) for metric in ("gamma", "test_accuracy" if accuracy else "test_loss")]
+    )

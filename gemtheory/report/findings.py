@@ -19,7 +19,9 @@ def baseline_of(runs: Runs, name: str | None = None) -> str:
     return name if name and name in matches else (matches or runs.objectives)[0]
 
 
-def tables(runs: Runs, m: int | None = None, level: float = 0.95, baseline: str | None = None, full: bool = False) -> list[Table]:
+def tables(
+    runs: Runs, m: int | None = None, level: float = 0.95, baseline: str | None = None, full: bool = False
+) -> list[Table]:
     """The decomposition of each objective, then the comparison. `full` adds the proxy audit and the variance split."""
     found, baseline = [], baseline_of(runs, baseline)
     for objective in runs.objectives:

@@ -33,7 +33,9 @@ def sections_of(store: str | PathLike[str], m: int | None = None) -> Iterator[Se
     for name, runs in studies.items():
         tables = findings.tables(runs, m, full=True)
         # The comparison holds the verdicts, so it leads.
-        yield Section(name, tables[-1:] + tables[:-1] if len(runs.objectives) > 1 else tables, dict(figures.of_study(runs, m)))
+        yield Section(
+            name, tables[-1:] + tables[:-1] if len(runs.objectives) > 1 else tables, dict(figures.of_study(runs, m))
+        )
 
 
 def write_report(store: str | PathLike[str], path: Path, m: int | None = None) -> None:

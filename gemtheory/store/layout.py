@@ -28,7 +28,9 @@ class Store:
             raise StoreError(f"the store {self.root} must be a folder, but is a file")
         version = _read_json(self.root / MARKER).get("format") if self.exists else FORMAT_VERSION
         if version != FORMAT_VERSION:
-            raise StoreError(f"{self.root} has format {version}; this release reads format {FORMAT_VERSION}, so upgrade it")
+            raise StoreError(
+                f"{self.root} has format {version}; this release reads format {FORMAT_VERSION}, so upgrade it"
+            )
 
     @classmethod
     def existing(cls, root: str | PathLike[str]) -> "Store":
@@ -109,4 +111,6 @@ def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
-        raise StoreError(f"cannot read {path} ({error}); remove it and run the study again, which keeps its runs") from None
+        raise StoreError(
+            f"cannot read {path} ({error}); remove it and run the study again, which keeps its runs"
+        ) from None

@@ -56,10 +56,14 @@ def versions(store: Store, name: str) -> list[Manifest]:
         earlier = next((old for old in reversed(history) if old["definition"] == manifest["definition"]), None)
         if earlier:
             keys = {objective["key"] for objective in manifest["objectives"].values()}
-            kept = {n: o for n, o in earlier["objectives"].items() if o["key"] not in keys or n in manifest["objectives"]}
+            kept = {
+                n: o for n, o in earlier["objectives"].items() if o["key"] not in keys or n in manifest["objectives"]
+            }
             manifest = manifest | {count: max(manifest[count], earlier[count]) for count in COUNTS.values()}
             manifest["objectives"] = kept | manifest["objectives"]
-            if {o["key"] for o in earlier["objectives"].values()} <= {o["key"] for o in manifest["objectives"].values()}:
+            if {o["key"] for o in earlier["objectives"].values()} <= {
+                o["key"] for o in manifest["objectives"].values()
+            }:
                 history.remove(earlier)
         history.append(manifest)
     if not history:
@@ -76,7 +80,8 @@ def has_runs(store: Store, manifest: Manifest) -> bool:
 
 def runs_of(store: Store, manifest: Manifest) -> Runs:
     """The stored runs that a manifest asks for, in the order objective, draw, seed."""
-    design = Design(**{k: tuple(v) if isinstance(v, list) else v for k, v in manifest["design"].items()})
+    stated: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in manifest["design"].items()}
+    design = Design(**stated)
     parts = {}
     for name, objective in manifest["objectives"].items():
         intact, damaged = store.results(objective["key"])

@@ -19,7 +19,9 @@ def merge(sources: Iterable[str | PathLike[str]] | str | PathLike[str], into: st
     target, added = Store(into), 0
     with target.writing():
         for source in opened:
-            added += sum(_merge_runs(source, target, f.name) for f in sorted(source.root.glob("runs/" + "[0-9a-f]" * 32)))
+            added += sum(
+                _merge_runs(source, target, f.name) for f in sorted(source.root.glob("runs/" + "[0-9a-f]" * 32))
+            )
             for path in source.root.glob("studies/*/[0-9]*.json"):
                 copy = target.root / path.relative_to(source.root)
                 copy.parent.mkdir(parents=True, exist_ok=True)

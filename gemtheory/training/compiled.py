@@ -39,7 +39,9 @@ class CompiledStep(Step):
     def _compile(self, population: Stacked, part: Part, tensors: list[Tensor]) -> Kernel | None:
         """None where there is no compiler, or its result is not the eager one."""
 
-        def step(x: Tensor, distorted: Tensor, y: Tensor, positions: Tensor, keys: Tensor, progress: Tensor, *state: Tensor) -> Gradients:
+        def step(
+            x: Tensor, distorted: Tensor, y: Tensor, positions: Tensor, keys: Tensor, progress: Tensor, *state: Tensor
+        ) -> Gradients:
             shifted = None if part.shifted_inputs is None else distorted
             traced = Part(x, shifted, y, positions, Keys(part.keys.host, keys), part.weight)
             gradients = Step.gradients(self, population.holding(state), [traced], progress)

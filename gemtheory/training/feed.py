@@ -63,7 +63,9 @@ class Feed:
             fed = []
             for (part, weight), (index, raw) in zip(step, batches, strict=False):
                 if crop_noise is not None:
-                    cropped = transforms.crop_and_flip(raw.flatten(0, 1), crop_noise[:, part].flatten(), self.augmentation)
+                    cropped = transforms.crop_and_flip(
+                        raw.flatten(0, 1), crop_noise[:, part].flatten(), self.augmentation
+                    )
                     raw = cropped.unflatten(0, raw.shape[:2])
                 prepared = self._prepared(raw, targets[:, part], epoch, part.start)
                 fed.append(Part(*prepared, positions[:, part], Keys(model_keys[index], device_keys[index]), weight))

@@ -24,6 +24,7 @@ class Execution:
     compiled: bool = False
     channels_last: bool = False
     measuring_batch: int = 256
+    large_products: bool = True  # whether oneDNN is worth its cost for each call
     multithreaded: bool = False  # whether one step is large enough to share among cores
     resumable: bool = True  # whether weights and optimiser are all the state there is
 

@@ -28,7 +28,9 @@ class Scored(NamedTuple):
 
 
 class Measurer:
-    def __init__(self, job: Job, members: np.ndarray, population: Population, train: Reader, test: Reader, ranks: Ranks) -> None:
+    def __init__(
+        self, job: Job, members: np.ndarray, population: Population, train: Reader, test: Reader, ranks: Ranks
+    ) -> None:
         self.job, self.population, self.train, self.test, self.ranks = job, population, train, test, ranks
         self.transform = measuring_transform(job.recipe.augmentation)
         keys = derive(job.keys(members, Purpose.MODEL_NOISE), 2**40)  # for models that stay random in evaluation
@@ -79,7 +81,11 @@ class Measurer:
         # Broken weights that the loss happens not to show still count as divergence.
         columns["train_loss"] = np.where(np.isnan(arrays["features"]).any(axis=1), np.nan, columns["train_loss"])
         if job.task.has_accuracy:
-            arrays["test_correct"] = test.correct > 0 if len(job.task.output_shape) == 1 and job.task.loss != "binary_cross_entropy" else test.correct
+            arrays["test_correct"] = (
+                test.correct > 0
+                if len(job.task.output_shape) == 1 and job.task.loss != "binary_cross_entropy"
+                else test.correct
+            )
         else:
             del columns["train_accuracy"], columns["test_accuracy"]
         if job.sampler.symmetric:

@@ -36,7 +36,9 @@ class MemberOps(TorchFunctionMode):
         shape = torch.Size((*x.shape[: max(x.ndim - shared, 2)], *[1] * x.ndim)[: x.ndim])
         counters = torch.arange(self.drawn, self.drawn + shape.numel(), device=x.device)
         self.drawn += shape.numel()
-        noise = _scrambled(_scrambled(counters) ^ (self.key & LOW_32)).reshape(shape[::-1]).permute(*range(x.ndim)[::-1])
+        noise = (
+            _scrambled(_scrambled(counters) ^ (self.key & LOW_32)).reshape(shape[::-1]).permute(*range(x.ndim)[::-1])
+        )
         mask = (noise >= int(p * 2**32)).to(x.dtype) * (1 / (1 - p) if p < 1 else 0)
         return x.mul_(mask) if inplace else x * mask
 

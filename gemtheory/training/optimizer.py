@@ -6,7 +6,7 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from gemtheory.recipe import Recipe
-from gemtheory.training.population import Gradients, Population
+from gemtheory.training.population import VECTOR, Gradients, Population, Stacked, whole_vectors
 
 ADAMW_DECAY = 0.01
 
@@ -15,6 +15,11 @@ class Optimizer:
     def __init__(self, recipe: Recipe, population: Population) -> None:
         self.recipe, self.population = recipe, population
         self.weights = [weight.detach() for weight in population.trained.values()]
+        if isinstance(population, Stacked):
+            # The kernels round a partial last vector differently, which would tie a result to its place in the stack.
+            self.weights = [
+                w.as_strided([whole_vectors(w.numel())], [1]) if w.numel() % VECTOR else w for w in self.weights
+            ]
         moments = ("first", "second") if recipe.optimizer != "sgd" else ("first",) * bool(recipe.momentum)
         self.slots = {moment: [torch.zeros_like(weight) for weight in self.weights] for moment in moments}
         self.slots["steps"] = [torch.zeros((), device=weight.device) for weight in self.weights]
@@ -29,12 +34,13 @@ class Optimizer:
 
     def step(self, gradients: Gradients, lr: float) -> None:
         recipe = self.recipe
-        laid_out = {i: _laid_out_like(self.weights[i], g) for i, g in enumerate(gradients) if g is not None}
+        present = {index: g.to_dense() if g.is_sparse else g for index, g in enumerate(gradients) if g is not None}
         if recipe.clip_norm:
-            laid_out = self._clipped(laid_out, recipe.clip_norm)
+            present = self._clipped(present, recipe.clip_norm)
         for decay, group in self.groups.items():
-            used = [index for index in group if index in laid_out]
-            weights, grads = [self.weights[index] for index in used], [laid_out[index] for index in used]
+            used = [index for index in group if index in present]
+            weights = [self.weights[index] for index in used]
+            grads = [_laid_out_like(self.weights[index], present[index]) for index in used]
             slots = {slot: [values[index] for index in used] for slot, values in self.slots.items()}
             shared = {"fused": True, "lr": lr, "weight_decay": decay, "maximize": False}
             if recipe.optimizer == "sgd":
@@ -52,7 +58,7 @@ class Optimizer:
         scale = (limit / (torch.linalg.vector_norm(norms, dim=1) + 1e-6)).clamp(max=1)
         # Not in place: autograd may give two parameters the same tensor.
         return {
-            index: _laid_out_like(gradient, (view * scale.view(-1, *[1] * (view.ndim - 1))).view(gradient.shape))
+            index: (view * scale.view(-1, *[1] * (view.ndim - 1))).view(gradient.shape)
             for (index, gradient), view in zip(gradients.items(), views, strict=True)
         }
 
@@ -68,7 +74,8 @@ class Optimizer:
 
 def _laid_out_like(weight: Tensor, gradient: Tensor) -> Tensor:
     """The fused kernels walk through memory without looking at strides."""
-    gradient = gradient.to_dense() if gradient.is_sparse else gradient
+    if gradient.shape != weight.shape:
+        return torch.constant_pad_nd(gradient.reshape(-1), [0, weight.numel() - gradient.numel()])
     if gradient.stride() == weight.stride() or (gradient.is_contiguous() and weight.is_contiguous()):
         return gradient
     return torch.empty_like(weight).copy_(gradient)

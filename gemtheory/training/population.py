@@ -15,6 +15,7 @@ from gemtheory.seeds import seed_globals
 from gemtheory.training.attributes import plain_attributes
 from gemtheory.training.member_ops import MemberOps
 
+VECTOR = 16  # elements in the widest register
 Gradients = Sequence[Tensor | None]
 
 
@@ -69,7 +70,7 @@ class Stacked(Population):
         if any(layout != layouts[0] for layout in layouts):
             raise CannotStack("the factory's networks differ in more than their parameters and buffers")
         with torch.no_grad():
-            self.state = {name: torch.stack([state[name] for state in states]).to(device) for name in states[0]}
+            self.state = {name: _stack([state[name] for state in states], device) for name in states[0]}
         self.trained = {name: self.state[name].requires_grad_() for name, v in states[0].items() if v.requires_grad}
 
     def __call__(self, inputs: Tensor, keys: Keys | None = None) -> Tensor:
@@ -90,6 +91,17 @@ class Stacked(Population):
         twin.state = dict(zip(self.state, tensors, strict=True))
         twin.trained = {name: twin.state[name] for name in self.trained}
         return twin
+
+
+def _stack(tensors: list[Tensor], device: torch.device) -> Tensor:
+    """With room after it up to a whole vector, for the optimiser."""
+    stacked = torch.stack(tensors)
+    room = torch.zeros(whole_vectors(stacked.numel()), dtype=stacked.dtype, device=device)
+    return room[: stacked.numel()].view(stacked.shape).copy_(stacked).detach()
+
+
+def whole_vectors(elements: int) -> int:
+    return -(-elements // VECTOR) * VECTOR
 
 
 class Single(Population):
@@ -125,9 +137,7 @@ class Replicated(Single):
 
     def __init__(self, module: nn.Module, device: torch.device, channels_last: bool = False) -> None:
         super().__init__(module, device, channels_last)
-        self.forward = self.parallel = nn.parallel.DistributedDataParallel(
-            self.module, broadcast_buffers=False, find_unused_parameters=True
-        )
+        self.forward = self.parallel = nn.parallel.DistributedDataParallel(self.module, find_unused_parameters=True)
 
     def gradients(self, objectives: Sequence[Callable[[], Tensor]]) -> Gradients:
         self.module.zero_grad()

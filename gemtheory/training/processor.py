@@ -10,12 +10,12 @@ import torch
 
 
 @contextmanager
-def training_settings(threads: int) -> Iterator[None]:
+def training_settings(threads: int, large_products: bool = True) -> Iterator[None]:
     matmul, cudnn = torch.backends.mkldnn.matmul, torch.backends.cudnn  # type: ignore[attr-defined]
     before = torch.get_num_threads(), matmul.fp32_precision, cudnn.benchmark, _flushes_denormals()
     try:
         torch.set_num_threads(threads)
-        matmul.fp32_precision, cudnn.benchmark = "bf16" if _onednn_stays_exact() else "ieee", True
+        matmul.fp32_precision, cudnn.benchmark = "bf16" if large_products and _onednn_stays_exact() else "ieee", True
         torch.set_flush_denormal(True)  # a dead unit's moments decay into denormals, which some processors crawl on
         with torch.enable_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")  # vmap then loops, which is still right
@@ -36,7 +36,10 @@ def _onednn_stays_exact() -> bool:
 
     oneDNN acts on that permission only with AMX units. As well as ruling those out, this checks the arithmetic.
     """
-    if platform.machine().lower() not in ("x86_64", "amd64") or getattr(torch.cpu, "_is_amx_tile_supported", lambda: True)():
+    if (
+        platform.machine().lower() not in ("x86_64", "amd64")
+        or getattr(torch.cpu, "_is_amx_tile_supported", lambda: True)()
+    ):
         return False
     matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     matmul.fp32_precision = "bf16"

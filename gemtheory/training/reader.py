@@ -45,9 +45,14 @@ class Reader:
                 yield pool.index_select(0, on_device[:, part].flatten()).unflatten(0, (len(rows), -1))
             return
         keys = rows if keys is None else keys
-        batches = (list(zip(rows[:, part].ravel().tolist(), keys[:, part].ravel().tolist(), strict=True)) for part in parts)
+        batches = (
+            list(zip(rows[:, part].ravel().tolist(), keys[:, part].ravel().tolist(), strict=True)) for part in parts
+        )
         loader = torch.utils.data.DataLoader(
-            PerImage(self.examples.inputs, transform), batch_sampler=batches, collate_fn=_collate, **self._loader_options()
+            PerImage(self.examples.inputs, transform),
+            batch_sampler=batches,
+            collate_fn=_collate,
+            **self._loader_options(),
         )
         for batch in loader:
             yield batch.to(self.device, non_blocking=True).unflatten(0, (len(rows), -1))

@@ -1,0 +1,67 @@
+import pytest
+import torch
+from torch import nn
+
+import gemtheory as gt
+
+# Parameters with 100 and 10 classes, multiply-accumulates, convolutions and BatchNorm layers.
+SIZES = {
+    "resnet20": (278_324, 272_474, 40_818_944, 21, 21),
+    "resnet32": (472_756, 466_906, 69_130_496, 33, 33),
+    "wrn_40_2": (2_255_156, 2_243_546, 327_610_880, 40, 37),
+    "wrn_40_1": (569_780, 563_930, 83_286_272, 39, 37),
+    "wrn_16_2": (703_284, 691_674, 101_118_464, 16, 13),
+    "vgg8": (3_965_028, 3_918_858, 96_192_512, 5, 5),
+    "MobileNetV2": (812_836, 697_546, 6_523_648, 53, 53),
+    "ShuffleV2": (1_355_528, 1_263_278, 44_504_448, 56, 56),
+}
+
+
+def parameters(model):
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_the_papers_networks_have_their_published_sizes(name):
+    model, products = gt.models.build(name, num_classes=100).eval(), []
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.register_forward_hook(
+                lambda layer, _, output: products.append(output.numel() * layer.weight[0].numel())
+            )
+    assert model(torch.zeros(1, 3, 32, 32)).shape == (1, 100)
+    layers = [sum(isinstance(layer, kind) for layer in model.modules()) for kind in (nn.Conv2d, nn.BatchNorm2d)]
+    assert (parameters(model), parameters(gt.models.build(name.upper(), 10)), sum(products), *layers) == SIZES[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "count"),
+    [
+        ("ResNet18", 1000, 11_689_512),
+        ("SqueezeNetV1.1", 1000, 1_235_496),
+        ("shufflenet_v2_x0_5", 1000, 1_366_792),
+        ("ViT-T", 100, 5_543_716),
+        ("MobileViTv2-0.5", 100, 1_139_293),
+        ("EfficientFormer-L1", 100, 11_481_728),
+    ],
+)
+def test_torchvisions_and_timms_by_name(name, classes, count):
+    assert parameters(gt.models.build(name, classes)) == count
+
+
+def test_depthwise_layers_get_he_variance_by_output_channels():
+    torch.manual_seed(0)
+    depthwise = [layer for layer in gt.models.build("mobilenetv2").modules() if getattr(layer, "groups", 1) == 480]
+    assert depthwise[0].weight.var().item() == pytest.approx(2 / (9 * 480), rel=0.1)
+
+
+def test_shuffle_interleaves_the_halves():
+    x = torch.randn(2, 8, 4, 4)
+    assert torch.equal(gt.models.shufflenet.ShuffleBlock(8, 8, 1)(x)[:, ::2], x[:, :4])
+
+
+def test_unknown_names_and_options():
+    with pytest.raises(gt.InputError, match="did you mean 'wrn_40_2'"):
+        gt.models.build("wrn402")
+    with pytest.raises(gt.InputError, match="did you mean 'dropout'"):
+        gt.models.build("wrn_16_2", droput=0.3)

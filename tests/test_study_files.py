@@ -168,8 +168,9 @@ def test_each_of_the_papers_studies_takes_real_steps(name, tmp_path, monkeypatch
     settings["recipe.lr"] = 1e-4  # the real rates blow up on four images
     source = next(iter(paper(name).values())).data
     if isinstance(source, gt.data.ImageNet):
-        monkeypatch.setattr(gt.data.ImageNet, "classes", 2)
-        settings |= {"data.root": str(write_folders(tmp_path / "data", 2, 2)), "model.num_classes": 2}
+        monkeypatch.setattr(gt.data.ImageNet, "classes", 8)
+        settings |= {"data.root": str(write_folders(tmp_path / "data", 8, 1)), "model.num_classes": 8}
+        settings["recipe.batch_size"] = 8
         settings |= {f"recipe.augmentation.{key}": 32 for key in ("size", "resize", "train_size")}
     elif isinstance(source, gt.data.CIFAR100):
         scarce = name in ("figure2", "figure3", "figure4", "figure7", "table7")

@@ -13,7 +13,8 @@ from gemtheory.study import Study
 from gemtheory.training.job import Execution, Job
 
 # A stack is sized to the cache on a CPU, and to a share of a small card's memory on a GPU.
-STACK_BYTES = {"cpu": 12 << 20, "cuda": 4 << 30}
+STACK_BYTES = {"cpu": 20 << 20, "cuda": 4 << 30}
+COMPILED_STACK_BYTES = 8 << 20
 MAX_WIDTH = {"cpu": 256, "cuda": 2048}
 MEASURING_BYTES = {"cpu": 4 << 20, "cuda": 2 << 30}
 RESULT_BYTES = 128 << 20  # of one stack's data and per-example losses
@@ -21,9 +22,9 @@ MULTITHREADED_FLOPS = 2e8
 ONEDNN_FLOPS = 2e5
 # Rough costs on one core, good enough to tell a second from a minute.
 FLOPS_PER_SECOND = 1.2e11
-BYTES_PER_SECOND = 6e9
+BYTES_PER_SECOND = 3e9
 SECONDS_PER_CALL = 5e-5
-COMPILE_SECONDS = 10
+COMPILE_SECONDS = 8
 
 
 def batch_size(job: Job) -> int:
@@ -42,6 +43,8 @@ def stack_width(job: Job, anatomy: Anatomy, device: torch.device) -> int | None:
     per_example = 32 + (anatomy.input_bytes if design.sampling == "fresh" else 0)
     held = RESULT_BYTES / (((design.n or 0) + (design.test_size or 0)) * per_example)
     fitting = STACK_BYTES[kind] / member_bytes(job, anatomy)
+    if kind == "cpu" and anatomy.convolutional:  # a stack's grouped convolutions pay only while calls dominate
+        fitting /= 4
     return None if fitting < 2 else int(max(min(fitting, held, MAX_WIDTH[kind]), 2))
 
 
@@ -57,9 +60,11 @@ def choose_execution(study: Study, job: Job, anatomy: Anatomy, device: torch.dev
     }
     if width is None:
         return Execution(**execution)  # type: ignore[arg-type]
-    width = math.ceil(study.runs_per_objective / math.ceil(study.runs_per_objective / width))  # stacks of even size
-    saved = study.runs_per_objective * steps(job) * _overhead_per_step(job, anatomy, width) / 2
+    saved = study.runs_per_objective * steps(job) * _overhead_per_step(job, anatomy, min(width, study.runs_per_objective))
     compiled = kind == "cpu" and job.recipe.micro_batches == 1 and not anatomy.convolutional and saved > COMPILE_SECONDS
+    if compiled:  # with Python out of the way, the cache matters more than the number of calls
+        width = min(width, max(int(COMPILED_STACK_BYTES / member_bytes(job, anatomy)), 2))
+    width = math.ceil(study.runs_per_objective / math.ceil(study.runs_per_objective / width))  # stacks of even size
     return Execution(stacked=True, width=width, compiled=compiled, **execution)  # type: ignore[arg-type]
 
 

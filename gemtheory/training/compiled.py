@@ -1,5 +1,6 @@
 """A stack's `Step`, traced and compiled. Nothing here says what a step computes."""
 
+import copy
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -10,62 +11,68 @@ from torch import Tensor
 
 from gemtheory.errors import first_line
 from gemtheory.training.feed import Part
-from gemtheory.training.population import Gradients, Keys, Population, Stacked
+from gemtheory.training.job import Job
+from gemtheory.training.lowering import lower
+from gemtheory.training.optimizer import TraceableOptimizer
+from gemtheory.training.population import Keys, Population
+from gemtheory.training.ranks import Ranks
 from gemtheory.training.step import Step
 
 KERNELS_KEPT = 32
+TRIAL_RATE = 1e-3
 Kernel = Callable[..., Any]
 _KERNELS: OrderedDict[tuple[Any, ...], Kernel | None] = OrderedDict()
 
 
 class CompiledStep(Step):
-    def gradients(self, population: Population, parts: Sequence[Part], progress: Tensor) -> Gradients:
-        assert isinstance(population, Stacked)
+    optimizer_type = TraceableOptimizer
+
+    def __init__(self, job: Job, population: Population, ranks: Ranks) -> None:
+        super().__init__(job, population, ranks)
+        self.state = [tensor.detach() for tensor in (*population.state.values(), *self.optimizer.state.values())]
+        self.lr = torch.zeros((), dtype=torch.float64)
+        self.lr_value = self.lr.numpy()
+
+    def take(self, parts: Sequence[Part], progress: Tensor, lr: Any) -> None:
         (part,) = parts
-        distorted = part.inputs[:0] if part.shifted_inputs is None else part.shifted_inputs
-        tensors = [part.inputs, distorted, part.targets, part.positions, part.keys.device, progress]
-        tensors += population.state.values()
-        signature = (self.job.key, part.inputs.shape, part.inputs.stride(), progress.device)
+        self.lr_value[()] = lr
+        distorted = [] if part.shifted_inputs is None else [part.shifted_inputs]
+        batch = [self.lr, progress, part.inputs, part.targets, part.positions, part.keys.device, *distorted]
+        signature = (self.job.key, part.inputs.shape, part.inputs.stride())
         if signature not in _KERNELS:
-            _KERNELS[signature] = self._compile(population, part, tensors)
+            _KERNELS[signature] = self._compile(part, batch)
             if len(_KERNELS) > KERNELS_KEPT:
                 _KERNELS.popitem(last=False)
-        kernel = _KERNELS[signature]
-        if kernel is None:
-            return super().gradients(population, parts, progress)
-        with torch.no_grad():
-            return kernel(*tensors)
+        if kernel := _KERNELS[signature]:
+            kernel(*self.state, *batch)
+        else:
+            super().take(parts, progress, self.lr)
 
-    def _compile(self, population: Stacked, part: Part, tensors: list[Tensor]) -> Kernel | None:
+    def _on(self, tensors: Sequence[Tensor], example: Part) -> None:
+        """The eager step, with `tensors` in place of the state and the batch."""
+        twin, rest = copy.copy(self), iter(tensors)
+        twin.population = self.population.holding([next(rest) for _ in self.population.state])
+        twin.optimizer = copy.copy(self.optimizer)
+        twin.optimizer.weights = [weight.detach() for weight in twin.population.trained.values()]
+        twin.optimizer.slots = {slot: [next(rest) for _ in values] for slot, values in self.optimizer.slots.items()}
+        lr, progress, inputs, targets, positions, keys, *distorted = rest
+        part = Part(inputs, next(iter(distorted), None), targets, positions, Keys(example.keys.host, keys), example.weight)
+        Step.take(twin, [part], progress, lr)
+
+    def _compile(self, part: Part, batch: list[Tensor]) -> Kernel | None:
         """None where there is no compiler, or its result is not the eager one."""
 
-        def step(
-            x: Tensor, distorted: Tensor, y: Tensor, positions: Tensor, keys: Tensor, progress: Tensor, *state: Tensor
-        ) -> Gradients:
-            shifted = None if part.shifted_inputs is None else distorted
-            traced = Part(x, shifted, y, positions, Keys(part.keys.host, keys), part.weight)
-            gradients = Step.gradients(self, population.holding(state), [traced], progress)
-            return [None if gradient is None else gradient.contiguous() for gradient in gradients]
-
         def copies() -> list[Tensor]:
-            state = tensors[-len(population.state) :]
-            return tensors[: -len(state)] + [t.detach().clone().requires_grad_(t.requires_grad) for t in state]
+            return [*(tensor.clone() for tensor in self.state), torch.full_like(self.lr, TRIAL_RATE), *batch[1:]]
 
         try:
-            from torch._inductor import compile as compile_graph
-            from torch.fx.experimental.proxy_tensor import make_fx
-
-            graph = make_fx(step)(*copies())
-            eager, compiled = copies(), copies()
-            expected = step(*eager)
-            with torch.no_grad():
-                kernel = compile_graph(graph, [t.detach() for t in copies()], {"size_asserts": False})
-                torch.testing.assert_close([kernel(*compiled), compiled], [expected, eager], **self._tolerance())
+            kernel = lower(lambda *tensors: self._on(tensors, part), copies)
+            compiled, eager = copies(), copies()
+            kernel(*compiled)
+            self._on(eager, part)
+            # Adam may step either way on a gradient that is zero but for rounding.
+            torch.testing.assert_close(compiled, eager, rtol=0.05, atol=5 * TRIAL_RATE, equal_nan=True)
         except Exception as error:  # the eager step gives the same result, only later
             warnings.warn(f"training without compilation: {first_line(error)}", stacklevel=1)
             return None
         return kernel
-
-    def _tolerance(self) -> dict[str, Any]:
-        tolerance = 0.1 if self.job.recipe.precision == "bfloat16" else 0.01
-        return {"rtol": tolerance, "atol": tolerance, "equal_nan": True}

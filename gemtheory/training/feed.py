@@ -46,7 +46,7 @@ class Feed:
         order = permutations(derive(self.keys[Purpose.BATCH_ORDER], epoch), n)
         if self.augmentation.repeats > 1:
             order = order.repeat(self.augmentation.repeats, axis=1)[:, :n]
-        rows = reader.rows.ravel()[order + n * np.arange(len(order))[:, None]]
+        rows = reader.rows.take(order + n * np.arange(len(order))[:, None], mode="clip")
         if self.job.sampler.symmetric:
             rows ^= (keys(Purpose.SYMMETRY, np.arange(n)) >> np.uint64(63)).view(np.int64)
         augmented = self.crops_batches or not reader.holds_in_memory(self.transform)
@@ -57,18 +57,18 @@ class Feed:
         starts = np.array([part.start for part in parts], int)
         model_keys = keys(Purpose.MODEL_NOISE, starts).T.copy()
         device_keys = reader.to_device(model_keys.view(np.int64))
-        targets = reader.targets.index_select(0, reader.to_device(rows.ravel())).unflatten(0, rows.shape)
-        positions, batches = reader.to_device(order), enumerate(reader.read(rows, noise, parts, self.transform))
+        sources = [reader.read(rows, noise, parts, self.transform), reader.gather("targets", rows, parts)]
+        positions, batches = reader.to_device(order), zip(*sources, map(Keys, model_keys, device_keys), strict=True)
         for step in steps:
             fed = []
-            for (part, weight), (index, raw) in zip(step, batches, strict=False):
+            for (part, weight), (raw, targets, part_keys) in zip(step, batches, strict=False):
                 if crop_noise is not None:
                     cropped = transforms.crop_and_flip(
                         raw.flatten(0, 1), crop_noise[:, part].flatten(), self.augmentation
                     )
                     raw = cropped.unflatten(0, raw.shape[:2])
-                prepared = self._prepared(raw, targets[:, part], epoch, part.start)
-                fed.append(Part(*prepared, positions[:, part], Keys(model_keys[index], device_keys[index]), weight))
+                prepared = self._prepared(raw, targets, epoch, part.start)
+                fed.append(Part(*prepared, positions[:, part], part_keys, weight))
             yield fed
 
     def _prepared(self, raw: Tensor, targets: Tensor, epoch: int, start: int) -> tuple[Tensor, Tensor | None, Tensor]:

@@ -12,7 +12,6 @@ from gemtheory.training.compiled import CompiledStep
 from gemtheory.training.feed import Feed
 from gemtheory.training.job import Job
 from gemtheory.training.measurement import Arrays, Measurer, Scored, stacked
-from gemtheory.training.optimizer import Optimizer
 from gemtheory.training.population import Population, Replicated, Single, Stacked
 from gemtheory.training.ranks import ALONE, Ranks
 from gemtheory.training.reader import Reader
@@ -28,8 +27,7 @@ class Training:
         train, test = (Reader(job, samples, device) for samples in zip(*(draws[d] for d in members[:, 0]), strict=True))
         self.population = _population(job, members, device, ranks)
         self.feed = Feed(job, members, train, ranks)
-        self.step = (CompiledStep if job.execution.compiled else Step)(job, ranks)
-        self.optimizer = Optimizer(job.recipe, self.population)
+        self.step = (CompiledStep if job.execution.compiled else Step)(job, self.population, ranks)
         self.measurer = Measurer(job, members, self.population, train, test, ranks)
         self.steps_done = 0
         self.curve: list[Arrays] = []
@@ -44,8 +42,7 @@ class Training:
                 self.curve.append(self.measurer.summary(*self._scores()))
             progress = torch.full((), epoch / recipe.epochs, device=self.device)
             for index, parts in enumerate(self.feed.epoch(epoch, first), first):
-                gradients = self.step.gradients(self.population, parts, progress)
-                self.optimizer.step(gradients, recipe.learning_rate(epoch, index / per_epoch))
+                self.step.take(parts, progress, recipe.learning_rate(epoch, index / per_epoch))
                 self.steps_done += 1
                 yield self.steps_done / (per_epoch * recipe.epochs)
 
@@ -73,7 +70,7 @@ class Training:
         self.curve = [{name: value[:, index] for name, value in curves.items()} for index in range(measured)]
 
     def _tensors(self) -> dict[str, Tensor]:
-        owners = {"weights": self.population.state, "optimizer": self.optimizer.state}
+        owners = {"weights": self.population.state, "optimizer": self.step.optimizer.state}
         return {f"{owner}.{name}": value for owner, state in owners.items() for name, value in state.items()}
 
     def _scores(self) -> list[Scored]:

@@ -43,7 +43,7 @@ class Measurer:
         size, step, task = rows.shape[1], self.job.execution.measuring_batch, self.job.task
         parts = [slice(start, start + step) for start in range(0, size, step)][self.ranks.rank :: self.ranks.size]
         scores = torch.zeros(2, self.population.size, size, dtype=task.dtype, device=reader.device)
-        targets = reader.targets[reader.to_device(rows)]
+        targets = next(reader.gather("targets", rows, [slice(None)]))
         targets = targets.expand(self.population.size, *targets.shape[1:])
         with self._evaluating():
             for part, raw in zip(parts, reader.read(rows, None, parts, self.transform), strict=True):

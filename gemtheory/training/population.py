@@ -44,6 +44,10 @@ class Population(ABC):
     def by_member(self, gradient: Tensor) -> Tensor:
         """A view [R, …]."""
 
+    @abstractmethod
+    def holding(self, tensors: Sequence[Tensor]) -> "Population":
+        """The same networks with other tensors as their `state`, for tracing."""
+
     def gradients(self, objectives: Sequence[Callable[[], Tensor]]) -> Gradients:
         """Of the objectives' sum. Each graph is freed before the next is built."""
         total: Gradients = [None] * len(self.trained)
@@ -85,11 +89,10 @@ class Stacked(Population):
     def by_member(self, gradient: Tensor) -> Tensor:
         return gradient
 
-    def holding(self, tensors: Sequence[Tensor]) -> "Stacked":
-        """The same stack with other tensors as its state, for tracing."""
+    def holding(self, tensors: Sequence[Tensor]) -> Population:
         twin = copy.copy(self)
-        twin.state = dict(zip(self.state, tensors, strict=True))
-        twin.trained = {name: twin.state[name] for name in self.trained}
+        twin.state = {name: tensor.detach() for name, tensor in zip(self.state, tensors, strict=True)}
+        twin.trained = {name: twin.state[name].requires_grad_() for name in self.trained}
         return twin
 
 
@@ -130,6 +133,12 @@ class Single(Population):
 
     def by_member(self, gradient: Tensor) -> Tensor:
         return gradient[None]
+
+    def holding(self, tensors: Sequence[Tensor]) -> Population:
+        twin, state = copy.copy(self), {name: t[0].detach() for name, t in zip(self.state, tensors, strict=True)}
+        twin.trained = {name: state[name].requires_grad_() for name in self.trained}
+        twin.forward = lambda x: torch.func.functional_call(self.module, state, (x,))
+        return twin
 
 
 class Replicated(Single):

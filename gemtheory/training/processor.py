@@ -1,5 +1,6 @@
 """The processor's settings while networks train. The caller gets its own back."""
 
+import ctypes
 import platform
 import warnings
 from collections.abc import Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from functools import cache
 
 import torch
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
@@ -17,6 +20,7 @@ def training_settings(threads: int, large_products: bool = True) -> Iterator[Non
         torch.set_num_threads(threads)
         matmul.fp32_precision, cudnn.benchmark = "bf16" if large_products and _onednn_stays_exact() else "ieee", True
         torch.set_flush_denormal(True)  # a dead unit's moments decay into denormals, which some processors crawl on
+        _keep_freed_memory(2**31 - 1)
         with torch.enable_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")  # vmap then loops, which is still right
             yield
@@ -24,6 +28,19 @@ def training_settings(threads: int, large_products: bool = True) -> Iterator[Non
         torch.set_num_threads(before[0])
         matmul.fp32_precision, cudnn.benchmark = before[1:3]
         torch.set_flush_denormal(before[3])
+        _keep_freed_memory(64 << 20)  # where glibc's own adjustment ends up
+
+
+def _keep_freed_memory(limit: int) -> None:
+    """glibc would hand each step's activations back to the system, and fault them in again for the next."""
+    if libc := _glibc():
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, limit)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def _flushes_denormals() -> bool:

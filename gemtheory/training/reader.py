@@ -25,9 +25,9 @@ class Reader:
         self.job, self.device = job, device
         self.examples, self.rows = _pooled(samples)
         self.same_for_all = all(s.examples is samples[0].examples and s.rows is samples[0].rows for s in samples)
-        self.targets = job.task.encode(self.examples.targets).to(device)
+        self._targets = job.task.encode(self.examples.targets).numpy()
         self.standardise = Standardise(job.images, job.task.dtype, device) if job.images else None
-        self._resident: Tensor | None = None
+        self._resident: dict[str, Tensor] = {}
 
     def to_device(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.device, non_blocking=True)
@@ -40,9 +40,7 @@ class Reader:
     ) -> Iterator[Tensor]:
         """Raw inputs [R, B, …] for each part of the columns of `rows`. `keys` seed a random transform of each."""
         if self.holds_in_memory(transform):
-            pool, on_device = self._pool(), self.to_device(rows)
-            for part in parts:
-                yield pool.index_select(0, on_device[:, part].flatten()).unflatten(0, (len(rows), -1))
+            yield from self.gather("inputs", rows, parts)
             return
         keys = rows if keys is None else keys
         batches = (
@@ -62,10 +60,15 @@ class Reader:
             return self.standardise(raw)
         return raw.long() if self.job.integer_inputs else raw.to(self.job.task.dtype)
 
-    def _pool(self) -> Tensor:
-        if self._resident is None:
-            self._resident = torch.from_numpy(self.examples.inputs).to(self.device)
-        return self._resident
+    def gather(self, name: str, rows: np.ndarray, parts: Sequence[slice]) -> Iterator[Tensor]:
+        """The "inputs" or "targets" [R, B, …] of each part of the columns of `rows`."""
+        pool: Any = self.examples.inputs if name == "inputs" else self._targets
+        if self.device.type == "cpu":  # NumPy gathers short rows several times faster than torch
+            return (torch.from_numpy(pool.take(rows[:, part], axis=0, mode="clip")) for part in parts)
+        if name not in self._resident:
+            self._resident[name] = torch.from_numpy(pool).to(self.device)
+        on_device = self.to_device(rows)
+        return (self._resident[name][on_device[:, part]] for part in parts)
 
     def _loader_options(self) -> dict[str, Any]:
         # On the CPU the network has the cores already, and a daemon, such as a Dask worker, may not have children.

@@ -1,7 +1,8 @@
-"""The gradient of one batch."""
+"""One step of training on one batch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from gemtheory.losses import at_least_float32
 from gemtheory.objectives import Batch
 from gemtheory.training.feed import Part
 from gemtheory.training.job import Job
+from gemtheory.training.optimizer import Optimizer
 from gemtheory.training.population import Gradients, Population
 from gemtheory.training.ranks import Ranks
 
@@ -30,10 +32,16 @@ def example_objectives(job: Job, population: Population, part: Part, progress: T
 class Step:
     """Members' objectives are summed, so that each gets the gradient it would get alone."""
 
-    def __init__(self, job: Job, ranks: Ranks) -> None:
-        self.job, self.ranks, self.uses_means = job, ranks, True
+    optimizer_type = Optimizer
 
-    def gradients(self, population: Population, parts: Sequence[Part], progress: Tensor) -> Gradients:
+    def __init__(self, job: Job, population: Population, ranks: Ranks) -> None:
+        self.job, self.population, self.ranks, self.uses_means = job, population, ranks, True
+        self.optimizer = self.optimizer_type(job.recipe, population)
+
+    def take(self, parts: Sequence[Part], progress: Tensor, lr: Any) -> None:
+        self.optimizer.step(self._gradients(self.population, parts, progress), lr)
+
+    def _gradients(self, population: Population, parts: Sequence[Part], progress: Tensor) -> Gradients:
         def total(part: Part, mean: Mean) -> Tensor:
             return example_objectives(self.job, population, part, progress, mean).sum() * part.weight
 

@@ -1,0 +1,54 @@
+"""From a function of tensors to machine code, through torch's compiler. The rewrites here change only speed."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+aten = torch.ops.aten
+THIN = 4  # a product with a side this short is cheaper fused into its neighbours than as a library call
+OPTIONS = {"size_asserts": False, "alignment_asserts": False}
+
+
+def lower(function: Callable[..., None], example: Callable[[], list[Tensor]]) -> Callable[..., Any]:
+    """`function` works in place on tensors of exactly the shapes and strides that `example` gives."""
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing CUDA runtime
+    from torch._inductor import compile as compile_graph
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graph = make_fx(lambda *tensors: function(*tensors) or (), {aten.bmm.default: _thin_product})(*example())
+    _compute_in_memory_order(graph)
+    with torch.no_grad():
+        return compile_graph(graph, example(), OPTIONS | {"cpp.threads": torch.get_num_threads()})  # type: ignore[arg-type]
+
+
+def _thin_product(left: Tensor, right: Tensor) -> Any:
+    rows, inner, columns = *left.shape[1:], right.shape[2]
+    if inner <= THIN:
+        return sum(left[:, :, k, None] * right[:, None, k] for k in range(inner))
+    if rows <= THIN:
+        return torch.stack([(left[:, i, :, None] * right).sum(dim=1) for i in range(rows)], dim=1)
+    if columns <= THIN:
+        return torch.stack([(left * right[:, None, :, j]).sum(dim=2) for j in range(columns)], dim=2)
+    return NotImplemented
+
+
+def _compute_in_memory_order(module: GraphModule) -> None:
+    """The compiler lays out a result by its shape, and would transpose every activation whose batch axis lies last."""
+    graph = module.graph
+
+    def transposed(node: Node) -> Node:
+        return graph.call_function(aten.transpose.int, (node, 1, 2)) if node.meta["val"].ndim else node
+
+    for node in list(graph.nodes):
+        if torch.Tag.pointwise not in getattr(node.target, "tags", ()) or node.target._schema.is_mutable:
+            continue
+        value, ranks = node.meta["val"], {source.meta["val"].ndim for source in node.all_input_nodes}
+        if isinstance(value, Tensor) and value.ndim == 3 and value.stride(1) < value.stride(2) and ranks <= {0, 3}:
+            with graph.inserting_before(node):
+                result = graph.call_function(node.target, *torch.fx.node.map_arg((node.args, node.kwargs), transposed))
+            node.target, node.args, node.kwargs = aten.transpose.int, (result, 1, 2), {}
+    module.recompile()

@@ -24,7 +24,10 @@ def uniform(key: Array, shape: tuple[int, ...], fan_in: int) -> Array:
 def initial(workload: Workload, key: Array) -> tuple[Any, Any]:
     """Parameters, and BatchNorm's running statistics."""
     keys = iter(jax.random.split(key, 16))
-    dense = [(uniform(next(keys), (a, b), a), uniform(next(keys), (b,), a)) for a, b in pairwise(workload.sizes or (1568, 10))]
+    dense = [
+        (uniform(next(keys), (a, b), a), uniform(next(keys), (b,), a))
+        for a, b in pairwise(workload.sizes or (1568, 10))
+    ]
     channels = [] if workload.sizes else [(1, 16), (16, 32)]
     units = [(uniform(next(keys), (3, 3, a, b), 9 * a), jnp.ones(b), jnp.zeros(b)) for a, b in channels]
     return (units, dense), [(jnp.zeros(b), jnp.ones(b)) for _, b in channels]
@@ -53,19 +56,39 @@ def trainer(workload: Workload) -> Callable[..., Any]:
         each, running = losses(parameters, running, x, y, training=True)
         return each.mean() + LAM * (each**2).mean() + BETA * each.mean() ** 2, running
 
-    def one(seed: Array, orders: Array, x: Array, y: Array, x_test: Array, y_test: Array) -> tuple[Array, Array]:
-        def step(carry: Any, rows: Array) -> tuple[Any, None]:
-            parameters, running, moments = carry
-            gradients, running = jax.grad(objective, has_aux=True)(parameters, running, x[rows], y[rows])
-            updates, moments = optimizer.update(gradients, moments)
-            return (optax.apply_updates(parameters, updates), running, moments), None
-
+    def start(seed: Array) -> Any:
         parameters, running = initial(workload, jax.random.key(seed))
-        (parameters, running, _), _ = jax.lax.scan(step, (parameters, running, optimizer.init(parameters)), orders)
-        return losses(parameters, running, x, y, False)[0].mean(), losses(parameters, running, x_test, y_test, False)[0]
+        return parameters, running, optimizer.init(parameters)
 
-    test_axis = 0 if workload.on_spirals else None
-    return jax.jit(jax.vmap(one, (0, 0, 0, 0, test_axis, test_axis)))
+    def step(state: Any, x: Array, y: Array, rows: Array) -> Any:
+        parameters, running, moments = state
+        gradients, running = jax.grad(objective, has_aux=True)(parameters, running, x[rows], y[rows])
+        updates, moments = optimizer.update(gradients, moments)
+        return optax.apply_updates(parameters, updates), running, moments
+
+    def measure(state: Any, x: Array, y: Array, x_test: Array, y_test: Array) -> tuple[Array, Array]:
+        return losses(*state[:2], x, y, False)[0].mean(), losses(*state[:2], x_test, y_test, False)[0]
+
+    def scan(seed: Array, orders: Array, x: Array, y: Array, *test: Array) -> tuple[Array, Array]:
+        return measure(
+            jax.lax.scan(lambda state, rows: (step(state, x, y, rows), None), start(seed), orders)[0], x, y, *test
+        )
+
+    test_axes = (0, 0) if workload.on_spirals else (None, None)
+    if workload.sizes:
+        return jax.jit(jax.vmap(scan, (0, 0, 0, 0, *test_axes)))
+
+    # Inside a scan XLA's convolutions are ten times slower on a CPU, so this loop stays in Python.
+    first, advance = jax.jit(jax.vmap(start)), jax.jit(jax.vmap(step), donate_argnums=0)
+    last = jax.jit(jax.vmap(measure, (0, 0, 0, *test_axes)))
+
+    def loop(seeds: Array, orders: Array, x: Array, y: Array, *test: Array) -> tuple[Array, Array]:
+        state, x, y = first(seeds), jnp.asarray(x), jnp.asarray(y)
+        for rows in orders.swapaxes(0, 1):
+            state = advance(state, x, y, rows)
+        return last(state, x, y, *test)
+
+    return loop
 
 
 def scanned(workload: Workload, scratch: Path, indices: range) -> tuple[np.ndarray, np.ndarray]:

@@ -29,7 +29,10 @@ class Perceptron(nn.Module):
 def network(workload: Workload) -> nn.Module:
     if workload.sizes:
         return Perceptron(workload.sizes)
-    units = [[nn.Conv2d(a, b, 3, padding=1, bias=False), nn.BatchNorm2d(b), nn.ReLU(), nn.MaxPool2d(2)] for a, b in ((1, 16), (16, 32))]
+    units = [
+        [nn.Conv2d(a, b, 3, padding=1, bias=False), nn.BatchNorm2d(b), nn.ReLU(), nn.MaxPool2d(2)]
+        for a, b in ((1, 16), (16, 32))
+    ]
     return nn.Sequential(*units[0], *units[1], nn.Flatten(), nn.Linear(32 * 7 * 7, 10))
 
 
@@ -51,7 +54,10 @@ def plain(workload: Workload, scratch: Path, indices: range) -> tuple[np.ndarray
             optimizer.step()
     model.eval()
     with torch.no_grad():
-        train, test = (F.cross_entropy(torch.cat([model(c) for c in a.split(256)]), b, reduction="none") for a, b in ((x, y), (x_test, y_test)))
+        train, test = (
+            F.cross_entropy(torch.cat([model(c) for c in a.split(256)]), b, reduction="none")
+            for a, b in ((x, y), (x_test, y_test))
+        )
     return train.mean()[None].numpy(), test[None].numpy()
 
 
@@ -62,7 +68,9 @@ def vmapped(workload: Workload, scratch: Path, indices: range) -> tuple[np.ndarr
     parameters, buffers = stack_module_state(models)
 
     def losses(inputs: Tensor, labels: Tensor, axis: int | None = 0) -> Tensor:
-        logits = vmap(lambda p, b, one: functional_call(models[0], (p, b), (one,)), (0, 0, axis))(parameters, buffers, inputs)
+        logits = vmap(lambda p, b, one: functional_call(models[0], (p, b), (one,)), (0, 0, axis))(
+            parameters, buffers, inputs
+        )
         return F.cross_entropy(logits.transpose(1, 2), labels.expand(len(models), -1), reduction="none")
 
     optimizer, members = torch.optim.Adam(parameters.values(), LR, fused=True), torch.arange(len(models))[:, None]

@@ -45,10 +45,16 @@ WORKLOADS = {
 }
 
 
+MLPS = list(WORKLOADS)[:4]
+
+
 def spirals(n: int, rng: np.random.Generator) -> Split:
     """The law of gemtheory's default spirals."""
     labels, radius = rng.integers(2, size=n), np.sqrt(rng.random(n))
-    arm = np.stack([np.cos(3 * np.pi * radius), np.sin(3 * np.pi * radius)], axis=1) * (radius * (1 - 2 * labels))[:, None]
+    arm = (
+        np.stack([np.cos(3 * np.pi * radius), np.sin(3 * np.pi * radius)], axis=1)
+        * (radius * (1 - 2 * labels))[:, None]
+    )
     return (arm + rng.normal(0, 0.05, (n, 2))).astype(np.float32), labels
 
 
@@ -57,7 +63,10 @@ def fashion(workload: Workload, scratch: Path) -> tuple[Split, Split]:
     """Standardised float32 images; for 64 inputs, a fixed random projection of them."""
     name = "projected" if workload.sizes[:1] == (64,) else "pixels"
     shape = (-1, workload.sizes[0]) if workload.sizes else (-1, 1, 28, 28)
-    train, test = ((np.load(scratch / f"{s}-{name}.npy").reshape(shape), np.load(scratch / f"{s}-labels.npy")) for s in ("train", "test"))
+    train, test = (
+        (np.load(scratch / f"{s}-{name}.npy").reshape(shape), np.load(scratch / f"{s}-labels.npy"))
+        for s in ("train", "test")
+    )
     return train, (test[0][: workload.m], test[1][: workload.m])
 
 

@@ -99,5 +99,7 @@ def _decode_all(images: EncodedImages) -> tuple[np.ndarray | None, str]:
 
     starts = range(0, len(images), CHUNK)
     with ThreadPoolExecutor() as threads:
-        uniform, digests = zip(*tqdm(threads.map(decode, starts), "Reading images", len(starts), delay=2), strict=True)
+        uniform, digests = zip(
+            *tqdm(threads.map(decode, starts), "Reading images", len(starts), delay=2, mininterval=2), strict=True
+        )
     return pixels if all(uniform) else None, hashlib.sha256(b"".join(digests)).hexdigest()

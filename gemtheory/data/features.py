@@ -36,7 +36,7 @@ def frozen_features(splits: Sequence[Examples], backbone: Any, size: int, statis
         path = cache_folder() / f"features-{digest(identity, examples.digest)}.npy"
         if not path.exists():
             images, parts, step = PerImage(examples.inputs, resize), [], 256 if device.type == "cuda" else 8
-            for start in tqdm(range(0, len(examples), step), "Backbone features", delay=2):
+            for start in tqdm(range(0, len(examples), step), "Backbone features", delay=2, mininterval=2):
                 batch = torch.stack([images[row, 0] for row in range(start, min(start + step, len(examples)))])
                 inputs = standardise(batch.to(device).expand(-1, 3, -1, -1)).contiguous(
                     memory_format=torch.channels_last

@@ -88,7 +88,7 @@ class _Items:
         first, hasher, targets = self._pair(0, 0)[0], hashlib.sha256(), []
         keep = keep and first.nbytes * len(self) <= examples.IN_MEMORY_BYTES
         inputs = np.empty((len(self), *first.shape), first.dtype) if keep else None
-        for index in tqdm(range(len(self)), f"Reading {self.name}", delay=2):
+        for index in tqdm(range(len(self)), f"Reading {self.name}", delay=2, mininterval=2):
             x, y = self._pair(index, index)
             if x.shape != first.shape and not isinstance(self[0], Image.Image):
                 raise InputError(f"{self.name}[{index}] has shape {x.shape}, but {self.name}[0] has {first.shape}")

@@ -60,7 +60,9 @@ def choose_execution(study: Study, job: Job, anatomy: Anatomy, device: torch.dev
     }
     if width is None:
         return Execution(**execution)  # type: ignore[arg-type]
-    saved = study.runs_per_objective * steps(job) * _overhead_per_step(job, anatomy, min(width, study.runs_per_objective))
+    saved = (
+        study.runs_per_objective * steps(job) * _overhead_per_step(job, anatomy, min(width, study.runs_per_objective))
+    )
     compiled = kind == "cpu" and job.recipe.micro_batches == 1 and not anatomy.convolutional and saved > COMPILE_SECONDS
     if compiled:  # with Python out of the way, the cache matters more than the number of calls
         width = min(width, max(int(COMPILED_STACK_BYTES / member_bytes(job, anatomy)), 2))

@@ -14,7 +14,7 @@ from gemtheory.training.feed import Part
 from gemtheory.training.job import Job
 from gemtheory.training.lowering import lower
 from gemtheory.training.optimizer import TraceableOptimizer
-from gemtheory.training.population import Keys, Population
+from gemtheory.training.population import Keys, Population, Stacked
 from gemtheory.training.ranks import Ranks
 from gemtheory.training.step import Step
 
@@ -50,13 +50,16 @@ class CompiledStep(Step):
 
     def _on(self, tensors: Sequence[Tensor], example: Part) -> None:
         """The eager step, with `tensors` in place of the state and the batch."""
+        assert isinstance(self.population, Stacked)
         twin, rest = copy.copy(self), iter(tensors)
         twin.population = self.population.holding([next(rest) for _ in self.population.state])
         twin.optimizer = copy.copy(self.optimizer)
         twin.optimizer.weights = [weight.detach() for weight in twin.population.trained.values()]
         twin.optimizer.slots = {slot: [next(rest) for _ in values] for slot, values in self.optimizer.slots.items()}
         lr, progress, inputs, targets, positions, keys, *distorted = rest
-        part = Part(inputs, next(iter(distorted), None), targets, positions, Keys(example.keys.host, keys), example.weight)
+        part = Part(
+            inputs, next(iter(distorted), None), targets, positions, Keys(example.keys.host, keys), example.weight
+        )
         Step.take(twin, [part], progress, lr)
 
     def _compile(self, part: Part, batch: list[Tensor]) -> Kernel | None:

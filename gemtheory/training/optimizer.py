@@ -46,7 +46,9 @@ class Optimizer:
             slots = {slot: [values[index] for index in used] for slot, values in self.slots.items()}
             self._update([self.weights[i] for i in used], [present[i] for i in used], slots, lr, decay)
 
-    def _update(self, weights: list[Tensor], gradients: list[Tensor], slots: dict[str, Any], lr: Any, decay: float) -> None:
+    def _update(
+        self, weights: list[Tensor], gradients: list[Tensor], slots: dict[str, Any], lr: Any, decay: float
+    ) -> None:
         recipe, gradients = self.recipe, list(map(_laid_out_like, weights, gradients))
         options: dict[str, Any] = {"fused": True, "lr": lr, "weight_decay": decay, "maximize": False}
         if recipe.optimizer == "sgd":
@@ -75,10 +77,14 @@ class TraceableOptimizer(Optimizer):
     def _as_updated(self, weight: Tensor) -> Tensor:
         return weight
 
-    def _update(self, weights: list[Tensor], gradients: list[Tensor], slots: dict[str, Any], lr: Any, decay: float) -> None:
+    def _update(
+        self, weights: list[Tensor], gradients: list[Tensor], slots: dict[str, Any], lr: Any, decay: float
+    ) -> None:
         recipe, (beta1, beta2), steps = self.recipe, self.recipe.betas, slots["steps"][0].add_(1).double()
         # Stacked, so that they are computed once and not for every element.
-        scalars = torch.stack([lr * (1 - beta2**steps).sqrt() / (1 - beta1**steps), recipe.eps * (1 - beta2**steps).sqrt(), lr])
+        scalars = torch.stack(
+            [lr * (1 - beta2**steps).sqrt() / (1 - beta1**steps), recipe.eps * (1 - beta2**steps).sqrt(), lr]
+        )
         step_size, eps, lr = scalars.to(weights[0].dtype)
         for index, (weight, gradient) in enumerate(zip(weights, gradients, strict=True)):
             if decay and recipe.optimizer == "adamw":

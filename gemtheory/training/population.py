@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -43,10 +44,6 @@ class Population(ABC):
     @abstractmethod
     def by_member(self, gradient: Tensor) -> Tensor:
         """A view [R, …]."""
-
-    @abstractmethod
-    def holding(self, tensors: Sequence[Tensor]) -> "Population":
-        """The same networks with other tensors as their `state`, for tracing."""
 
     def gradients(self, objectives: Sequence[Callable[[], Tensor]]) -> Gradients:
         """Of the objectives' sum. Each graph is freed before the next is built."""
@@ -89,7 +86,8 @@ class Stacked(Population):
     def by_member(self, gradient: Tensor) -> Tensor:
         return gradient
 
-    def holding(self, tensors: Sequence[Tensor]) -> Population:
+    def holding(self, tensors: Sequence[Tensor]) -> "Stacked":
+        """The same stack with other tensors as its state, for tracing."""
         twin = copy.copy(self)
         twin.state = {name: tensor.detach() for name, tensor in zip(self.state, tensors, strict=True)}
         twin.trained = {name: twin.state[name].requires_grad_() for name in self.trained}
@@ -117,6 +115,8 @@ class Single(Population):
         for layer in module.modules() if channels_last else ():
             if isinstance(layer, nn.Conv2d):
                 layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            if device.type == "cpu" and type(layer) is nn.Conv2d and _is_pointwise(layer):
+                layer.forward = partial(_pointwise, layer)  # type: ignore[method-assign, assignment]
         self.trained = {name: value for name, value in module.named_parameters() if value.requires_grad}
         self.forward: Callable[[Tensor], Tensor] = module
 
@@ -134,11 +134,14 @@ class Single(Population):
     def by_member(self, gradient: Tensor) -> Tensor:
         return gradient[None]
 
-    def holding(self, tensors: Sequence[Tensor]) -> Population:
-        twin, state = copy.copy(self), {name: t[0].detach() for name, t in zip(self.state, tensors, strict=True)}
-        twin.trained = {name: state[name].requires_grad_() for name in self.trained}
-        twin.forward = lambda x: torch.func.functional_call(self.module, state, (x,))
-        return twin
+
+def _is_pointwise(layer: nn.Conv2d) -> bool:
+    return layer.kernel_size == layer.stride == (1, 1) and layer.padding == (0, 0) and layer.groups == 1
+
+
+def _pointwise(layer: nn.Conv2d, x: Tensor) -> Tensor:
+    """With channels last this convolution is a matrix product, which a CPU does faster."""
+    return nn.functional.linear(x.movedim(-3, -1), layer.weight.flatten(1), layer.bias).movedim(-1, -3)
 
 
 class Replicated(Single):

@@ -1,0 +1,99 @@
+"""Everything else that a user waits for. It prints one line of JSON: seconds, by name."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import gemtheory as gt
+from gemtheory.report.page import write_report
+
+
+def seconds(work: Callable[[], Any], repeats: int = 2) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def command(*arguments: str) -> float:
+    return seconds(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True), 3)
+
+
+def analysis() -> dict[str, float]:
+    waits = {}
+    for count in (1000, 10_000):
+        losses = np.random.default_rng(0).random((count, 10_000), np.float32)
+
+        def work(losses: np.ndarray = losses) -> None:
+            gt.decompose(gt.Runs.from_arrays(losses[:, 0], losses, shared_test=True))
+
+        name, took = f"from_arrays and decompose, {count:,} runs × 10,000 shared examples", seconds(work)
+        tracemalloc.start()
+        work()
+        waits[f"{name} ({tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB beyond the input)"] = took
+        tracemalloc.stop()
+    return waits
+
+
+def many_runs(scratch: Path) -> dict[str, float]:
+    model = gt.models.factory("linear", inputs=2, num_classes=2)
+    study = gt.Study(
+        "many", gt.data.Spirals(32, 32), model, gt.Recipe(epochs=1), {"erm": gt.ERM(), "gem": gt.GEM()}, draws=50_000
+    )
+    store = scratch / "many"
+    waits = {
+        "draw, initialise, step once, measure and store 100,000 runs": seconds(
+            lambda: gt.run(study, store, progress=False), 1
+        )
+    }
+    waits["resume them"] = seconds(lambda: gt.run(study, store, progress=False))
+    waits["load them"] = seconds(lambda: gt.load(store))
+    gt.load(store).to_frame().to_csv(scratch / "many.csv")
+    for name, source in {"analyze": store, "status": store, "analyze, from CSV,": scratch / "many.csv"}.items():
+        waits[f"gemtheory {name} on them"] = command("-m", "gemtheory", name.partition(",")[0], str(source))
+    curves = gt.run(
+        replace(study, draws=500, recipe=gt.Recipe(epochs=50), curve_every=1), scratch / "curves", progress=False
+    )
+    waits["a curve of 51 epochs and 1,000 runs, drawn"] = seconds(lambda: gt.plots.curves(curves).figure.canvas.draw())
+    waits["the HTML report of that study"] = seconds(
+        lambda: write_report(scratch / "curves", scratch / "report.html"), 1
+    )
+    return waits
+
+
+def measure(cifar: Path, scratch: Path) -> dict[str, float]:
+    os.environ |= {"GEMTHEORY_CACHE": str(scratch), "MPLBACKEND": "Agg"}
+    waits = {"gemtheory --help": command("-m", "gemtheory", "--help")}
+    for code in (
+        "import torch",
+        "from gemtheory import GEMLoss",
+        "from gemtheory import decompose",
+        "from gemtheory import run",
+    ):
+        waits[code] = command("-c", code)
+    waits["CIFAR-100 from WebP Parquet, the first time"] = seconds(gt.data.CIFAR100(cifar).open, 1)
+    waits["CIFAR-100 again"] = seconds(gt.data.CIFAR100(cifar).open, 1)
+    images = torch.from_numpy(gt.data.CIFAR100(cifar).open().test.inputs)
+    for shift in (gt.data.JPEG(10), gt.data.Blur(3)):
+        waits[f"{type(shift).__name__} of 10,000 CIFAR images"] = seconds(
+            lambda shift=shift: [shift(part) for part in images.split(64)]
+        )
+    return waits | analysis() | many_runs(scratch)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        print(json.dumps(measure(Path(sys.argv[1]), Path(folder))))

@@ -1,13 +1,14 @@
 """The plain per-example loss, and the targets that it takes. Tensors have a leading member axis."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from gemtheory.errors import InputError
 
@@ -25,6 +26,10 @@ class Task:
     @property
     def has_accuracy(self) -> bool:
         return self.labels is not None or self.loss in ("cross_entropy", "binary_cross_entropy")
+
+    def on(self, device: torch.device) -> "Task":
+        """A user's loss may hold tensors, such as class weights."""
+        return replace(self, loss=copy.deepcopy(self.loss).to(device)) if isinstance(self.loss, nn.Module) else self
 
     def encode(self, targets: np.ndarray) -> Tensor:
         if self.labels is None:

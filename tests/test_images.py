@@ -6,11 +6,12 @@ import threading
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_runs, run, study
+from helpers import assert_matches_plain_loop, assert_same_runs, run, study
 from image_files import encoded, pictures, write_cifar100, write_folders, write_idx
 from PIL import Image
 from scipy import ndimage
@@ -111,6 +112,33 @@ def test_streamed_parquet_trains_as_if_it_were_in_memory(tmp_path, monkeypatch):
     streamed = gt.data.CIFAR100(write_cifar100(tmp_path / "b", "parquet", TRAIN, TEST))
     assert not isinstance(streamed.open().train.inputs, np.ndarray)
     assert_same_runs(run(replace(subject, data=streamed)), expected)
+
+
+def test_a_single_convolutional_network_matches_a_plain_loop():
+    def model():
+        layers = [
+            nn.Conv2d(2, 4, 3),
+            nn.BatchNorm2d(4),
+            nn.ReLU(),
+            nn.Conv2d(4, 3, 1),
+            nn.MaxPool2d(2),
+            nn.Flatten(),
+            nn.Linear(27, 2),
+        ]
+        return nn.Sequential(*layers)
+
+    x, y = np.random.default_rng(0).normal(size=(50, 2, 8, 8)), np.arange(50) % 2
+    recipe = gt.Recipe(
+        optimizer="sgd", momentum=0.9, lr=0.05, epochs=2, batch_size=16, precision="float64", clip_norm=1
+    )
+    subject = study(
+        data=gt.data.Arrays(x[:40], y[:40], x[40:], y[40:]), model=model, recipe=recipe, keep_weights=True, draws=2
+    )
+    with mock.patch("gemtheory.harness.preparation.stack_width", return_value=None):
+        runs = run(subject)
+    assert_matches_plain_loop(
+        subject, runs, make_optimizer=lambda m: torch.optim.SGD(m.parameters(), 0.05, 0.9), clip=1
+    )
 
 
 def test_image_folders_are_measured_as_torchvision_does(tmp_path):

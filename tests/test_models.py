@@ -1,8 +1,11 @@
+import copy
+
 import pytest
 import torch
 from torch import nn
 
 import gemtheory as gt
+from gemtheory.training.population import Single
 
 # Parameters with 100 and 10 classes, multiply-accumulates, convolutions and BatchNorm layers.
 SIZES = {
@@ -53,6 +56,14 @@ def test_depthwise_layers_get_he_variance_by_output_channels():
     torch.manual_seed(0)
     depthwise = [layer for layer in gt.models.build("mobilenetv2").modules() if getattr(layer, "groups", 1) == 480]
     assert depthwise[0].weight.var().item() == pytest.approx(2 / (9 * 480), rel=0.1)
+
+
+def test_a_single_networks_faster_layout_changes_no_gradient():
+    torch.manual_seed(0)
+    model, x = gt.models.build("shufflev2", 3).double(), torch.randn(3, 3, 16, 16, dtype=torch.float64)
+    single = Single(copy.deepcopy(model), torch.device("cpu"), channels_last=True)
+    expected = torch.autograd.grad(model(x).sin().sum(), list(model.parameters()))
+    torch.testing.assert_close(single.gradients([lambda: single(x[None]).sin().sum()]), list(expected))
 
 
 def test_shuffle_interleaves_the_halves():

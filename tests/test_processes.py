@@ -181,10 +181,10 @@ def test_a_dask_cluster_gives_the_same_runs_even_if_a_worker_is_killed(tmp_path)
     expected = run(subject, width=1)
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
         with Client(cluster) as client:
+            sent, scatter = [], client.scatter
+            client.scatter = lambda data, **options: sent.append(data) or scatter(data, **options)
             assert_same_runs(run(subject, jobs=None, width=1), expected)
-            from gemtheory.harness import parcel
-
-            assert list(client.run(lambda: len(__import__(parcel.__name__, fromlist="_")._UNPACKED)).values()) == [1, 1]
+            assert len(sent) == 1 < len(expected)  # the data went once, not with each job
             pids = list(client.run(os.getpid).values())
 
         def kill():

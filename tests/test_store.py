@@ -260,6 +260,25 @@ def test_a_truncated_checkpoint_or_result_is_redone(monkeypatch, capsys, trained
     assert trained == [(0, 0, 0)] and f"{name} is damaged" in capsys.readouterr().err
 
 
+def test_a_damaged_manifest_loses_no_run(trained):
+    expected = run(study(), "store")
+    next(Path("store").glob("studies/*/*.json")).write_text("{")
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert_same_runs(run(study(), "store"), expected)
+    assert len(trained) == 4
+
+
+def test_large_results_stay_on_disk_and_small_ones_outlive_their_store(monkeypatch):
+    held = run(study(draws=9), "store", width=4)
+    monkeypatch.setattr("gemtheory.store.loading.HELD_BYTES", 0)
+    lazy = gt.load("store")
+    assert_same_runs(lazy.select([7, 0, 5]), held.select([7, 0, 5]))
+    shutil.rmtree("store")
+    assert held.test_losses.shape == (9, 30)
+    with pytest.raises(gt.StoreError, match="cannot read"):
+        np.asarray(lazy.arrays["test_losses"])
+
+
 def test_an_altered_byte_is_noticed():
     runs = run(study(), "store")
     path = next(Path("store").rglob("*.npz"))

@@ -1,4 +1,8 @@
+import os
 import random
+import subprocess
+import sys
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +25,8 @@ from torch import nn, optim
 import gemtheory as gt
 from gemtheory.harness import execution
 from gemtheory.training import compiled
+from gemtheory.training.optimizer import TraceableOptimizer
+from gemtheory.training.step import Step
 
 EXACT = gt.Recipe(lr=0.05, epochs=4, batch_size=16, precision="float64")
 
@@ -200,17 +206,56 @@ def test_a_forward_pass_that_uses_pythons_generator_is_not_shared():
     assert trained_singly(run(study(model=lambda: Noisy(2, 2))))
 
 
-def test_the_compiled_step_matches_a_plain_loop_and_is_optional(monkeypatch):
+def test_the_compiled_step_matches_a_plain_loop(monkeypatch):
     monkeypatch.setattr(execution, "COMPILE_SECONDS", -1)
     subject = exact_study(data=gt.data.Spirals(32, 30), objectives={"gem": gt.GEM()}, draws=5)
     assert_matches_plain_loop(subject, run(subject, width=3), make_optimizer=adam, loss=algorithm_1)
-    assert [kernel is not None for kernel in compiled._KERNELS.values()] == [True]
+    assert compiled._KERNELS.popitem()[1] is not None
 
-    monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "empty-cache")
-    subject = replace(subject, model=lambda: mlp(7))
-    assert_matches_plain_loop(subject, run(subject, width=3), make_optimizer=adam, loss=algorithm_1)
-    assert [kernel is not None for kernel in compiled._KERNELS.values()] == [True, False]
+
+def test_a_machine_without_a_compiler_trains_all_the_same(tmp_path):
+    code = "from gemtheory.harness import execution; execution.COMPILE_SECONDS = -1; from helpers import *; run(study(), 'store')"
+    environment = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "empty")}
+    finished = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
+    assert "training without compilation" in finished.stderr
+    np.testing.assert_allclose(gt.load("store").test_losses, run(study()).test_losses, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_optimiser_that_is_compiled_matches_a_plain_loop(name, monkeypatch):
+    monkeypatch.setattr(Step, "optimizer_type", TraceableOptimizer)
+    monkeypatch.setattr(
+        gt.Recipe, "learning_rate", lambda *a, rate=gt.Recipe.learning_rate: torch.tensor(rate(*a), dtype=float)
+    )
+    subject = exact_study(recipe=replace(EXACT, **RECIPES[name][0]), draws=2)
+    with warnings.catch_warnings(action="ignore"):
+        assert_matches_plain_loop(subject, run(subject), **RECIPES[name][1])
+
+
+def test_compiled_dropout_and_batch_norm_are_the_eager_ones(monkeypatch):
+    def model():
+        return nn.Sequential(nn.Linear(2, 8, bias=False), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(), nn.Linear(8, 2))
+
+    subject = exact_study(data=gt.data.Spirals(32, 30), model=model)
+    eager = run(subject)
+    monkeypatch.setattr(execution, "COMPILE_SECONDS", -1)
+    np.testing.assert_allclose(run(subject).test_losses, eager.test_losses, rtol=1e-9)
+    assert compiled._KERNELS.popitem()[1] is not None
+
+
+def test_a_buffer_that_is_replaced_not_updated_trains_singly():
+    class Centred(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 2)
+            self.register_buffer("centre", torch.zeros(2))
+
+        def forward(self, x):
+            if self.training:
+                self.centre = 0.999 * self.centre + 0.001 * x.mean(0)
+            return super().forward(x - self.centre)
+
+    subject = exact_study(model=Centred)
+    assert_matches_plain_loop(subject, run(subject), make_optimizer=adam)
 
 
 def test_gem_without_a_penalty_is_erm():

@@ -2,6 +2,7 @@
 
 import codecs
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -28,7 +29,7 @@ class CIFAR100(ImageFiles):
     label_bytes: ClassVar[int] = 2  # before each image of the binary form; the last is the label
     label_key: ClassVar[str] = "fine_labels"
 
-    def files(self, root: Path) -> list[Path]:
+    def files(self, root: Path) -> Iterable[Path | str]:
         return self._batches(root) or super().files(root)
 
     def read(self, root: Path, state: str) -> Splits:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -47,9 +48,9 @@ class EncodedImages(ABC):
 
 
 class ImagePaths(EncodedImages):
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[str]) -> None:
         # Loader processes would copy a list of a million strings page by page; one array stays shared.
-        self.paths = np.array([bytes(path.absolute()) for path in paths])
+        self.paths = np.array([os.fsencode(path) for path in paths])
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -58,7 +59,7 @@ class ImagePaths(EncodedImages):
         return Path(self.name(index)).read_bytes()
 
     def name(self, index: int) -> str:
-        return bytes(self.paths[index]).decode(errors="surrogateescape")
+        return os.fsdecode(bytes(self.paths[index]))
 
 
 def opened(state: str, locate: Callable[[], tuple[EncodedImages, np.ndarray]]) -> Examples:

@@ -1,7 +1,10 @@
 """Image data sets as class folders or as Parquet shards."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,26 +28,16 @@ class ImageFiles(ImageSource):
     def reading_options(self) -> list[Any]:
         return [self.label_column]
 
-    def files(self, root: Path) -> list[Path]:
-        return [path for split in _shards(root) or map(_images_below, _split_folders(root)) for path in split]
+    def files(self, root: Path) -> Iterable[Path | str]:
+        if shards := _shards(root):
+            return chain(*shards)
+        return (path for split in _split_folders(root) for one in _class_folders(split) for path in _images_in(one))
 
     def read(self, root: Path, state: str) -> Splits:
         if shards := _shards(root):
-            train, test = (
-                read_shards(paths, self.label_column, f"{state}-{index}") for index, paths in enumerate(shards)
-            )
-            return Splits(train, test)
-        folders = _split_folders(root)
-        ranks = {folder.name: rank for rank, folder in enumerate(_class_folders(folders[0]))}
-        splits = []
-        for index, folder in enumerate(folders):
-            paths = _images_below(folder)
-            names = [path.parts[len(folder.parts)] for path in paths]
-            if strange := set(names) - set(ranks):
-                raise InputError(f"{folder / min(strange)} is a class that {folders[0]} does not have")
-            labels = np.array([ranks[name] for name in names])
-            splits.append(opened(f"{state}-{index}", lambda p=paths, y=labels: (ImagePaths(p), y)))  # type: ignore[misc]
-        return Splits(*splits)
+            return Splits(*(read_shards(paths, self.label_column, f"{state}-{i}") for i, paths in enumerate(shards)))
+        splits = _split_folders(root)
+        return Splits(*(opened(f"{state}-{i}", partial(_labelled, split, splits[0])) for i, split in enumerate(splits)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,23 +63,36 @@ def _split_folders(root: Path) -> list[Path]:
     return [root / "train", tests[0]]
 
 
-def _class_folders(split: Path) -> list[Path]:
-    return sorted(path for path in split.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX")))
-
-
-def _images_below(split: Path) -> list[Path]:
-    paths = []
+def _labelled(split: Path, train: Path) -> tuple[ImagePaths, np.ndarray]:
+    """A label is its folder's rank among the training classes."""
+    ranks = {folder.name: rank for rank, folder in enumerate(_class_folders(train))}
+    paths: list[str] = []
+    labels: list[int] = []
     for folder in _class_folders(split):
-        found = [
-            Path(parent, name)
-            for parent, _, names in sorted(os.walk(folder))
-            if f"{os.sep}." not in parent[len(str(folder)) :]
-            for name in sorted(names)
-            if name.lower().endswith(EXTENSIONS) and not name.startswith(".")
-        ]
-        if not found:
-            raise InputError(f"the class folder {folder} has no images")
-        paths += found
-    if not paths:
+        if folder.name not in ranks:
+            raise InputError(f"{folder} is a class that {train} does not have")
+        paths += _images_in(folder)
+        labels += [ranks[folder.name]] * (len(paths) - len(labels))
+    return ImagePaths(paths), np.array(labels)
+
+
+def _class_folders(split: Path) -> list[Path]:
+    folders = sorted(path for path in split.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX")))
+    if not folders:
         raise InputError(f"{split} has no class folders; sort its images into one folder for each class")
-    return paths
+    return folders
+
+
+def _images_in(folder: Path) -> list[str]:
+    """As strings: a million `Path`s take a gigabyte."""
+    top = str(folder.absolute())
+    found = [
+        f"{parent}{os.sep}{name}"
+        for parent, _, names in sorted(os.walk(top))
+        if f"{os.sep}." not in parent[len(top) :]
+        for name in sorted(names)
+        if name.lower().endswith(EXTENSIONS) and not name.startswith(".")
+    ]
+    if not found:
+        raise InputError(f"the class folder {folder} has no images")
+    return found

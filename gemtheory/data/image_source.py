@@ -1,5 +1,7 @@
 """What image data sets on disk share."""
 
+import hashlib
+import os
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -45,7 +47,7 @@ class ImageSource(PoolSource):
     torchvision_name: ClassVar[str | None] = None
 
     @abstractmethod
-    def files(self, root: Path) -> list[Path]:
+    def files(self, root: Path) -> Iterable[Path | str]:
         """Every file that `read` reads."""
 
     @abstractmethod
@@ -115,6 +117,9 @@ def find_files(root: Path, *patterns: str) -> list[Path]:
     return []
 
 
-def _stamps(paths: Iterable[Path]) -> list[tuple[str, int, int, int]]:
-    stats = ((str(path.absolute()), path.stat()) for path in paths)
-    return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+def _stamps(paths: Iterable[Path | str]) -> str:
+    hasher = hashlib.sha256()
+    for path in paths:
+        stat = os.stat(path)  # noqa: PTH116
+        hasher.update(repr((str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    return hasher.hexdigest()

@@ -11,8 +11,8 @@ from gemtheory.errors import InputError
 from gemtheory.harness.execution import member_bytes
 from gemtheory.harness.preparation import Prepared
 from gemtheory.runs import TRAIN_LOSSES_KEPT
+from gemtheory.training.groups import TEST_GROUPS
 from gemtheory.training.job import Job
-from gemtheory.training.measurement import TEST_GROUPS
 
 
 def stored_bytes(job: Job, prepared: Prepared) -> int:

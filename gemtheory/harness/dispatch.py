@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,11 +24,13 @@ CONNECT_SECONDS = 15
 
 
 @contextmanager
-def dask_client(scheduler: str | None) -> Iterator[Any]:
+def dask_client(scheduler: str | None, use_active: bool) -> Iterator[Any]:
     """A client of `scheduler`; failing that, the one that is active; failing that, None."""
     if scheduler is None:
         try:
-            active = sys.modules["distributed"].default_client() if "distributed" in sys.modules else None
+            active = (
+                sys.modules["distributed"].default_client() if use_active and "distributed" in sys.modules else None
+            )
         except ValueError:
             active = None
         yield active
@@ -71,7 +74,7 @@ def in_workers(
     else:
         backend, crashes = (
             {"backend": "dask", "n_jobs": -1, "client": client},
-            (sys.modules["distributed"].KilledWorker,),
+            (sys.modules["distributed"].KilledWorker, CancelledError),
         )
     parent = os.getpid() if client is None else None
 

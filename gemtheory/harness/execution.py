@@ -16,7 +16,7 @@ from gemtheory.training.job import Execution, Job
 STACK_BYTES = {"cpu": 20 << 20, "cuda": 4 << 30}
 COMPILED_STACK_BYTES = 8 << 20
 MAX_WIDTH = {"cpu": 256, "cuda": 2048}
-MEASURING_BYTES = {"cpu": 4 << 20, "cuda": 2 << 30}
+MEASURING_BYTES = {"cpu": 12 << 20, "cuda": 2 << 30}
 RESULT_BYTES = 128 << 20  # of one stack's data and per-example losses
 MULTITHREADED_FLOPS = 2e8
 ONEDNN_FLOPS = 2e5

@@ -168,9 +168,11 @@ def why_not_stacked(job: Job, anatomy: Anatomy, inputs: Tensor) -> str | None:
 
 def _behaviour(population: Stacked | Single, inputs: Tensor) -> list[Tensor]:
     population.module.train()
+    before = [value.detach().double().clone() for value in population.state.values()]
     outputs = population(inputs)
     gradients = population.gradients([lambda: outputs.sin().sum()])
-    seen = [outputs.detach(), *population.state.values()]
+    # Magnified, as a running statistic may move very little in one step.
+    seen = [outputs.detach(), *(1e3 * (new - old) for new, old in zip(population.state.values(), before, strict=True))]
     seen += [population.by_member(gradient.to_dense()) for gradient in gradients if gradient is not None]
     population.module.eval()
     with torch.no_grad():

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Mapping
 from functools import cache
 from types import CodeType
@@ -17,7 +18,6 @@ import cloudpickle
 import numpy as np
 import psutil
 
-from gemtheory.digests import digest
 from gemtheory.errors import InputError, first_line
 from gemtheory.harness import interrupts
 from gemtheory.harness.identity import is_users_module
@@ -52,8 +52,7 @@ def pack(jobs: Mapping[str, Job]) -> tuple[str, np.ndarray]:
                 cloudpickle.register_pickle_by_value(module)
             file = io.BytesIO()
             _Pickler(file).dump(dict(jobs))
-            content = file.getvalue()
-            return digest(content), np.frombuffer(content, np.uint8)
+            return uuid.uuid4().hex, np.frombuffer(file.getbuffer(), np.uint8)
         except (TypeError, pickle.PicklingError) as error:
             problem = first_line(error)
         finally:

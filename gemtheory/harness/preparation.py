@@ -213,8 +213,8 @@ def _checked_objective(job: Job, name: str, draw: Draw, raw: Tensor, targets: Te
     if type(objective).adapt is not Objective.adapt:
         job.new_module()
     if job.images:  # a first batch shows whether the augmentation can be done
-        small = replace(job, recipe=replace(job.recipe, batch_size=2, micro_batches=1))
-        next(Feed(small, np.zeros((1, 3), int), Reader(small, [draw.train], CPU), ALONE).epoch(0))
+        reader = Reader(job, [Sample(draw.train.examples, _probe_rows(draw.train))], CPU)
+        next(Feed(job, np.zeros((1, 3), int), reader, ALONE).epoch(0))
 
     def values(outputs: Tensor, progress: float) -> Any:
         seed_globals(0)

@@ -46,15 +46,15 @@ def run(
     """The study's `Runs`, or a sweep's by the label of each point.
 
     `jobs` is the number of local workers: by default one for each card or core, if the study is long enough to gain.
-    A Dask `scheduler`, or an active client, takes their place. `part=(i, k)` trains the i-th of k shares, for stores
-    that will be merged. `width` overrides the number of networks in a stack.
+    A Dask `scheduler` takes their place, as does an active client if `jobs` is not given. `part=(i, k)` trains the
+    i-th of k shares, for stores that will be merged. `width` overrides the number of networks in a stack.
     """
     if not isinstance(study, Study | Sweep):
         raise InputError(f"run takes a Study or a Sweep, not {type(study).__name__}; read a file with gt.read_study")
     if jobs == 0 or not 1 <= part[0] <= part[1] or (width is not None and width < 1):
         raise InputError("jobs and width must be at least 1, and part must be (i, k) with i from 1 to k")
     opened, points = Store(store), study.studies if isinstance(study, Sweep) else {"": study}
-    with dispatch.dask_client(scheduler) as client:
+    with dispatch.dask_client(scheduler, use_active=jobs in (None, -1)) as client:
         chosen = chosen_device(device, remote=client is not None)
         ranks = launched_ranks(chosen.type)
         with preserved_globals(), training_settings(1):

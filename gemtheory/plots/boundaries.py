@@ -9,7 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from scipy.special import softmax
 
 from gemtheory.errors import InputError
-from gemtheory.plots.style import COLOURS, MARKERS, axes, series_label
+from gemtheory.plots.style import COLOURS, MARKERS, axes, series_label, style
 from gemtheory.runs import Runs
 
 TWO_CLASSES = LinearSegmentedColormap.from_list("two classes", [COLOURS[0], "white", COLOURS[1]])
@@ -26,6 +26,7 @@ def probability_maps(runs: Runs) -> np.ndarray:
     return softmax(outputs, axis=2)[..., 1].reshape(-1, side, side)
 
 
+@style()
 def boundary(runs: Runs, index: int = 0, examples: Any = None, extent: float = 1.25, ax: Axes | None = None) -> Axes:
     """One network's boundary. `examples` are (points, labels) to draw over it."""
     ax = _show(axes(ax), probability_maps(runs.select([index]))[0], extent)
@@ -36,6 +37,7 @@ def boundary(runs: Runs, index: int = 0, examples: Any = None, extent: float = 1
     return ax
 
 
+@style()
 def mean_boundary(runs: Runs, extent: float = 1.25, ax: Axes | None = None) -> Axes:
     """The networks' majority boundary. Colour is their vote, and between the dotted lines over 10% dissent."""
     maps = probability_maps(runs)

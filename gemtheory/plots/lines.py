@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from gemtheory.analysis.audit import audit_frame
 from gemtheory.analysis.summary import estimate_frame
-from gemtheory.plots.style import axes, literal, look, series_label
+from gemtheory.plots.style import axes, literal, look, series_label, style
 from gemtheory.runs import Runs
 
 METRICS = {
@@ -26,6 +26,7 @@ def curves(runs: Runs, metric: str = "gamma", ax: Axes | None = None) -> Axes:
     return sweep(runs, metric, ax)
 
 
+@style()
 def sweep(points: Runs | Mapping[Any, Runs], metric: str = "test_accuracy", ax: Axes | None = None) -> Axes:
     """Each objective's `metric` at the points of a sweep, or under shifts, with 95% intervals."""
     ax, frame = axes(ax), estimate_frame(points, metric)
@@ -35,6 +36,7 @@ def sweep(points: Runs | Mapping[Any, Runs], metric: str = "test_accuracy", ax: 
     return ax
 
 
+@style()
 def audit(
     points: Runs | Mapping[Any, Runs], objective: str = "erm", m: int | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -54,14 +56,14 @@ def _draw(ax: Axes, frame: pd.DataFrame, series: Mapping[str, pd.DataFrame]) -> 
     numeric = all(isinstance(point, Real) for point in points)
     for index, (label, rows) in enumerate(series.items()):
         value, low, high = (rows[name].to_numpy(float) for name in ("value", "low", "high"))
-        x, style = np.array([point if numeric else points.index(point) for point in rows[column]], float), look(index)
+        x, marks = np.array([point if numeric else points.index(point) for point in rows[column]], float), look(index)
         if column == "epoch":
-            ax.plot(x, value, label=label, markevery=max(len(x) // 8, 1), **style)
-            ax.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
+            ax.plot(x, value, label=label, markevery=max(len(x) // 8, 1), **marks)
+            ax.fill_between(x, low, high, color=marks["color"], alpha=0.2, linewidth=0)
         else:
             x += 0 if numeric else 0.5 * ((index + 0.5) / len(series) - 0.5)
-            ax.plot(x, value, label=label, linestyle="-" if numeric else "", **style)
-            ax.vlines(x, low, high, color=style["color"])
+            ax.plot(x, value, label=label, linestyle="-" if numeric else "", **marks)
+            ax.vlines(x, low, high, color=marks["color"])
     if column == "epoch":
         ax.set_xlabel("epoch")
     elif not numeric:

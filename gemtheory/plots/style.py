@@ -1,6 +1,5 @@
 """One look for every figure: colour-blind safe, and readable at the width of a column."""
 
-from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib as mpl
@@ -12,7 +11,8 @@ MARKERS = "osD^vP*Xph"
 COLUMN = (3.5, 2.7)  # inches
 
 
-def style() -> AbstractContextManager[None]:
+def style() -> Any:
+    """A context manager, or a decorator."""
     settings: Any = {**sns.axes_style("ticks"), **sns.plotting_context("paper", font_scale=0.9)}
     settings |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
     settings |= {"font.sans-serif": ["DejaVu Sans"], "figure.figsize": COLUMN, "figure.constrained_layout.use": True}
@@ -24,8 +24,7 @@ def axes(ax: Axes | None) -> Axes:
         return ax
     import matplotlib.pyplot as plt
 
-    with style():
-        return plt.subplots()[1]
+    return plt.subplots()[1]
 
 
 def literal(text: object) -> str:

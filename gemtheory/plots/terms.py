@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from gemtheory.analysis.decomposition import decompose
 from gemtheory.analysis.estimates import Bracket
-from gemtheory.plots.style import axes, look, series_label
+from gemtheory.plots.style import axes, look, series_label, style
 from gemtheory.runs import Runs
 
 LABELS = {
@@ -19,6 +19,7 @@ LABELS = {
 }
 
 
+@style()
 def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
     """Points are estimates with 95% intervals; pale bars are brackets. One that reaches the axis includes zero."""
     ax, count = axes(ax), len(runs.objectives)
@@ -32,16 +33,16 @@ def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
     ]
     floor = min(limits, default=1.0) / 3
     for index, result in enumerate(results):
-        style = look(index)
+        marks = look(index)
         for row, name in enumerate(LABELS):
             term, y = getattr(result, name), row + 0.6 * ((index + 0.5) / count - 0.5)
             span = [math.nan if limit is None else max(limit, floor) for limit in (term.low, term.high)]
             if isinstance(term, Bracket):
                 ax.plot(
-                    span, [y, y], color=style["color"], alpha=0.45, linewidth=min(5, 10 / count), solid_capstyle="butt"
+                    span, [y, y], color=marks["color"], alpha=0.45, linewidth=min(5, 10 / count), solid_capstyle="butt"
                 )
             else:
-                ax.plot(span, [y, y], color=style["color"])
+                ax.plot(span, [y, y], color=marks["color"])
                 label = series_label(result.setting.objective, result.diverged) if row == 0 else None
                 ax.plot(
                     [term.value if term.value and term.value > 0 else math.nan], [y], label=label, linestyle="", **style

@@ -3,8 +3,10 @@
 import json
 import re
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -63,18 +65,18 @@ class Store:
 
     def manifests(self, name: str) -> list[Manifest]:
         """Each way in which the study was run, oldest first."""
-        return [_read_json(path) for path in sorted(self.study_folder(name).glob("[0-9]*.json"))]
+        return [manifest for _, manifest in _manifests_in(self.study_folder(name))]
 
     def names(self) -> list[str]:
         """Of all studies, in the order in which they were first run."""
-        firsts = [min(paths) for folder in self.root.glob("studies/*") if (paths := list(folder.glob("[0-9]*.json")))]
-        return [_read_json(path)["name"] for path in sorted(firsts, key=lambda path: path.name)]
+        firsts = [first for folder in self.root.glob("studies/*") for first in islice(_manifests_in(folder), 1)]
+        return [manifest["name"] for _, manifest in sorted(firsts, key=lambda first: first[0])]
 
     def record(self, manifest: Manifest) -> None:
         folder = self.study_folder(manifest["name"])
-        latest = max(folder.glob("[0-9]*.json"), default=None)
-        if latest is None or _read_json(latest) != json.loads(json.dumps(manifest)):
-            stamp = max(time.time_ns(), int(latest.stem) + 1 if latest else 0)  # clocks can step back
+        stamp, latest = [(0, None), *_manifests_in(folder)][-1]
+        if latest != json.loads(json.dumps(manifest)):
+            stamp = max(time.time_ns(), stamp + 1)  # clocks can step back
             with self.writing():
                 write_json(folder / f"{stamp:020}.json", manifest)
 
@@ -107,10 +109,16 @@ def write_json(path: Path, value: Any) -> None:
         file.write(json.dumps(value, indent=1).encode())
 
 
+def _manifests_in(folder: Path) -> Iterator[tuple[int, Manifest]]:
+    for path in sorted(folder.glob("[0-9]" * 20 + ".json")):
+        try:
+            yield int(path.stem), _read_json(path)
+        except Damaged as error:
+            warnings.warn(f"{error}; its runs are kept, and running the study again finds them", stacklevel=1)
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise StoreError(
-            f"cannot read {path} ({error}); remove it and run the study again, which keeps its runs"
-        ) from None
+    except (ValueError, TypeError) as error:
+        raise Damaged(f"{path} is damaged ({error})") from None

@@ -17,6 +17,7 @@ from gemtheory.store.layout import Manifest, Store
 from gemtheory.tables import counted
 
 COUNTS = {"draw": "draws", "seed": "seeds", "order": "orders"}
+HELD_BYTES = 32 << 20  # smaller results are read whole, and so outlive a temporary store
 
 
 def load(store: str | PathLike[str], name: str | None = None, version: int = -1) -> Runs:
@@ -78,20 +79,22 @@ def has_runs(store: Store, manifest: Manifest) -> bool:
     return any(any(store.runs_folder(o["key"]).glob("[0-9]*.npz")) for o in manifest["objectives"].values())
 
 
-def runs_of(store: Store, manifest: Manifest) -> Runs:
+def runs_of(store: Store, manifest: Manifest, hold: bool = True) -> Runs:
     """The stored runs that a manifest asks for, in the order objective, draw, seed."""
     stated: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in manifest["design"].items()}
     design = Design(**stated)
-    parts = {}
+    parts, size = {}, 0
     for name, objective in manifest["objectives"].items():
         intact, damaged = store.results(objective["key"])
         for path in damaged:
             warnings.warn(f"{path} is damaged and was left out; running the study again redoes its runs", stacklevel=3)
         if intact:
             parts[name] = _joined(intact, manifest, design)
+            size += sum(file.path.stat().st_size for file in intact)
     if not any(map(len, parts.values())):
         raise StoreError(f"{store.root} has no finished runs of {manifest['name']!r} yet")
     runs = Runs.concatenate(parts)
+    runs = runs.in_memory() if hold and size < HELD_BYTES else runs
     missing = len(manifest["objectives"]) * int(np.prod([manifest[count] for count in COUNTS.values()])) - len(runs)
     notices = [f"The store lacks {missing:,} of this study's runs."] * bool(missing)
     return replace(runs, design=replace(design, notices=(*design.notices, *notices)), name=manifest["name"])

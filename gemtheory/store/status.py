@@ -56,7 +56,9 @@ def _progress(store: Store, manifest: Manifest, name: str) -> tuple[Progress, li
         return all(index < size for index, size in zip(member, shape, strict=True))
 
     done = {member for file in store.results(objective["key"])[0] for member in file.members if wanted(member)}
-    diverged = int(runs_of(store, manifest | {"objectives": {name: objective}}).diverged.sum()) if done else 0
+    diverged = (
+        int(runs_of(store, manifest | {"objectives": {name: objective}}, hold=False).diverged.sum()) if done else 0
+    )
     failed = {
         member: failure["message"].strip().splitlines()[-1]
         for failure in workspace.failures()

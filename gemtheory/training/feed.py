@@ -34,7 +34,8 @@ class Feed:
         self.transform = transforms.training_transform(self.augmentation, job.images) if job.images else None
         self.crops_batches = self.transform is None and (self.augmentation.crop != "none" or self.augmentation.flip)
         self.erase_and_mix = transforms.erase_and_mix(self.augmentation, (*job.task.output_shape, 1)[0])
-        self.steps = [_cut(start, stop, job.recipe.micro_batches, ranks) for start, stop in pairwise(job.batch_edges)]
+        edges = job.recipe.batch_edges(reader.rows.shape[1], job.has_batch_norm)
+        self.steps = [_cut(start, stop, job.recipe.micro_batches, ranks) for start, stop in pairwise(edges)]
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[list[Part]]:
         """This rank's parts of each step. All that is random is drawn here, so no step waits for the host."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ class Training:
     """The networks of `members`, whose rows are (draw, seed, order), from their initial weights to their results."""
 
     def __init__(self, job: Job, members: np.ndarray, device: torch.device, ranks: Ranks = ALONE) -> None:
+        job = replace(job, task=job.task.on(device))
         self.job, self.members, self.device, self.started = job, members, device, time.perf_counter()
         draws = {draw: job.sampler.draw(job.root_seed, draw) for draw in np.unique(members[:, 0]).tolist()}
         train, test = (Reader(job, samples, device) for samples in zip(*(draws[d] for d in members[:, 0]), strict=True))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +10,12 @@ import torch
 from gemtheory.data.transforms import measuring_transform
 from gemtheory.runs import SCORES, TRAIN_LOSSES_KEPT, mean_and_spread
 from gemtheory.seeds import Purpose, derive, stream
+from gemtheory.training.groups import grouped_test_set
 from gemtheory.training.job import Job
 from gemtheory.training.population import Keys, Population
 from gemtheory.training.ranks import Ranks
 from gemtheory.training.reader import Reader, shifted
 
-TEST_GROUPS = 128
 Arrays = dict[str, np.ndarray]
 
 
@@ -64,12 +63,7 @@ class Measurer:
             named[f"{name}_loss"], named[f"{name}_loss_spread"] = mean_and_spread(scored.losses).T
             named[f"{name}_accuracy"] = scored.correct.mean(axis=1, dtype=float)
         summary = {"scores": np.stack([named[name] for name in SCORES], axis=1)}
-        if self.job.sampler.design.shared_test:
-            with np.errstate(all="ignore"):  # diverged runs
-                squares = (test.losses - named["test_loss"][:, None]) ** 2
-                summary |= {"test_losses": _grouped(test.losses), "test_squares": _grouped(squares)}
-            summary["test_correct"] = _grouped(test.correct)
-        return summary
+        return summary | (grouped_test_set(*test) if self.job.sampler.design.shared_test else {})
 
     def final(self, train: Scored, test: Scored) -> tuple[Arrays, Arrays]:
         """The columns and arrays of finished runs."""
@@ -119,17 +113,3 @@ class Measurer:
 def stacked(kind: str, summaries: list[Arrays]) -> Arrays:
     """Arrays [R, epochs or shifts, …]."""
     return {f"{kind}_{name}": np.stack([one[name] for one in summaries], axis=1) for name in (summaries or [{}])[0]}
-
-
-def _grouped(values: np.ndarray) -> np.ndarray:
-    """[R, M] to [R, groups], with the same mean and, in expectation, the same standard error of that mean."""
-    order, starts = _groups(values.shape[1])
-    mean = values.mean(axis=1, dtype=float, keepdims=True)
-    sums = np.add.reduceat(values[:, order] - mean, starts, axis=1)
-    return (mean + sums * len(starts) / values.shape[1]).astype(np.float32)
-
-
-@cache
-def _groups(size: int) -> tuple[np.ndarray, np.ndarray]:
-    count = min(size, TEST_GROUPS)
-    return derive(0, np.arange(size)).argsort(), np.arange(count) * size // count

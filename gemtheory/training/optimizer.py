@@ -21,7 +21,7 @@ class Optimizer:
         self.weights = [self._as_updated(weight.detach()) for weight in population.trained.values()]
         moments = ("first", "second") if recipe.optimizer != "sgd" else ("first",) * bool(recipe.momentum)
         self.slots = {moment: [torch.zeros_like(weight) for weight in self.weights] for moment in moments}
-        self.slots["steps"] = [torch.zeros((), device=weight.device) for weight in self.weights]
+        self.slots["steps"] = [weight.new_zeros((), dtype=torch.float32) for weight in self.weights]
         decay = ADAMW_DECAY * (recipe.optimizer == "adamw") if recipe.weight_decay is None else recipe.weight_decay
         self.groups: dict[float, list[int]] = {}
         for index, name in enumerate(population.trained):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from gemtheory.errors import InputError, unknown
+from gemtheory.settings import check_keywords
 from gemtheory.study import Study
 
 MAX_POINTS = 10_000
@@ -52,6 +53,7 @@ def changed(target: Any, changes: Mapping[str, Any], where: str = "") -> Any:
             head, rest = path.split(".", 1)
             nested.setdefault(head, {})[rest] = value
     if where == "model." and not nested:
+        check_keywords(target, direct, "the model's factory")
         return partial(target, **direct)
     if is_dataclass(target):
         current = {item.name: getattr(target, item.name) for item in fields(target)}

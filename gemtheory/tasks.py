@@ -91,7 +91,7 @@ def infer_task(targets: np.ndarray, output_shape: tuple[int, ...], dtype: torch.
         raise InputError(f"the model's output does not fit the targets{f' of loss={loss!r}' * bool(loss)}: {shapes}")
 
     values = np.unique(targets)
-    if loss is None and (text or np.isin(values, (0, 1)).all()):
+    if loss is None and (text or values.tolist() == [0, 1]):
         choice = "'cross_entropy' (one-hot rows), " * (width > 1) + "'binary_cross_entropy' (logits) or 'mse'"
         raise InputError(f"these targets could be classes or numbers: {shapes}; set the study's loss to {choice}")
     if loss == "binary_cross_entropy" and (text or values[0] < 0 or values[-1] > 1):

@@ -74,6 +74,22 @@ def many_runs(scratch: Path) -> dict[str, float]:
     return waits
 
 
+def growth(scratch: Path) -> dict[str, float]:
+    """Each size in a process of its own, for its peak memory."""
+    code = (
+        "import sys, time, gemtheory as gt; model = gt.models.factory('linear', inputs=2, num_classes=2); "
+        "study = gt.Study('growth', gt.data.Spirals(32, 10_000), model, gt.Recipe(epochs=1), draws=int(sys.argv[1])); "
+        "start = time.time(); gt.decompose(gt.run(study, sys.argv[2], 1, progress=False)); "
+        "print(time.time() - start, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    waits = {}
+    for draws in (1000, 10_000):
+        output = subprocess.check_output([sys.executable, "-c", code, str(draws), scratch / f"growth-{draws}"])
+        took, kilobytes = map(float, output.split())
+        waits[f"run and decompose {draws:,} draws × 10,000 test examples (peak {kilobytes / 1e3:.0f} MB)"] = took
+    return waits
+
+
 def measure(cifar: Path, scratch: Path) -> dict[str, float]:
     os.environ |= {"GEMTHEORY_CACHE": str(scratch), "MPLBACKEND": "Agg"}
     waits = {"gemtheory --help": command("-m", "gemtheory", "--help")}
@@ -91,7 +107,7 @@ def measure(cifar: Path, scratch: Path) -> dict[str, float]:
         waits[f"{type(shift).__name__} of 10,000 CIFAR images"] = seconds(
             lambda shift=shift: [shift(part) for part in images.split(64)]
         )
-    return waits | analysis() | many_runs(scratch)
+    return waits | analysis() | many_runs(scratch) | growth(scratch)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def table(records: pd.DataFrame) -> Table:
         for _, (ours, *rivals) in worst.iterrows():
             others = "" if pd.isna(rivals[0]) else " (" + " / ".join(f"{value:.0f}" for value in rivals) + ")"
             cells.append("" if pd.isna(ours) else f"{ours:.1f}{others}")
-        width = group.loc[group["draws"] == 30, "width"].max()
+        width = group.loc[(group["draws"] == 30) & ("shared" not in design), "width"].max()
         rows.append([design, quantity, *cells, "" if pd.isna(width) else f"{width:.2f}"])
     rows.sort(key=lambda row: list(records["design"].unique()).index(row[0]))
     return Table("", ["design", "interval", *(f"{draws} draws" for draws in STUDIES), "width / BCa at 30"], rows)

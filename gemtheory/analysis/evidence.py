@@ -182,8 +182,8 @@ class Evidence:
             )
         elif self.units > 1:
             cautions.append(
-                f"No interval allows for rare failed runs; a rate of up to {unseen_failure_rate(self.units):.2%} "
-                "could have gone unseen."
+                "No interval, least of all a variance's, allows for rare failed runs; a rate of up to "
+                f"{unseen_failure_rate(self.units):.2%} could have gone unseen."
             )
         if self.units > 1 and np.ptp(self.runs.train_loss) == 0 == np.ptp(self.runs.test_loss):
             cautions.append("Every run has the same losses, so the runs give the intervals no width.")

@@ -41,6 +41,7 @@ class MNIST(ImageSource):
 class FashionMNIST(MNIST):
     statistics = Images((0.2860,), (0.3530,))
     torchvision_name = "FashionMNIST"
+    system_folder = Path("/usr/share/datasets/fashion-mnist")
 
 
 def _examples(image_path: Path, label_path: Path) -> Examples:

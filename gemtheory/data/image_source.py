@@ -45,6 +45,7 @@ class ImageSource(PoolSource):
     classes: ClassVar[int | None] = None
     nominal: ClassVar[tuple[int, int, tuple[int, int, int]] | None] = None  # training size, test size, image shape
     torchvision_name: ClassVar[str | None] = None
+    system_folder: ClassVar[Path | None] = None  # where a Linux distribution's package puts it
 
     @abstractmethod
     def files(self, root: Path) -> Iterable[Path | str]:
@@ -89,6 +90,8 @@ class ImageSource(PoolSource):
         return PoolSampler(self, train, test, None if self.backbone else self.statistics, self.classes)
 
     def _download(self) -> Path:
+        if self.system_folder and self.system_folder.is_dir():
+            return self.system_folder
         if self.torchvision_name is None:
             raise InputError(f"{type(self).__name__} cannot be downloaded; set data.root to its folder")
         folder = cache_folder() / self.torchvision_name

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
@@ -72,20 +73,19 @@ def in_workers(
             "inner_max_num_threads": resources.threads,
         }
     else:
-        backend, crashes = (
-            {"backend": "dask", "n_jobs": -1, "client": client},
-            (sys.modules["distributed"].KilledWorker, CancelledError),
-        )
+        backend = {"backend": "dask", "n_jobs": -1, "client": client}
+        crashes = (sys.modules["distributed"].KilledWorker, CancelledError)  # cancelled: the data's only copy was lost
     parent = os.getpid() if client is None else None
 
     pending, attempts = list(assignments), Counter[Assignment]()
     while pending and not interrupts.received:
-        # A crash takes a whole pool down. Whatever was training then is tried alone, to find which was to blame.
-        alone = next((assignment for assignment in pending if attempts[assignment]), None)
+        # A crash takes a whole pool down. Whatever was training in two crashes is tried alone, to lay the blame.
+        alone = next((assignment for assignment in pending if attempts[assignment] == MAX_ATTEMPTS - 1), None)
         batch = {_label(assignment): assignment for assignment in ([alone] if alone else pending)}
         try:
             with parallel_config(**backend):
-                calls = [delayed(parcel.work_on)(one, resources, name, content, parent) for one in batch.values()]
+                wanted = takewhile(lambda _: not interrupts.received, list(batch.values()))
+                calls = (delayed(parcel.work_on)(one, resources, name, content, parent) for one in wanted)
                 for report in Parallel(return_as="generator_unordered", batch_size=1, pre_dispatch="3*n_jobs")(calls):
                     del batch[_label(report.assignment)]
                     yield report

@@ -68,6 +68,7 @@ def work_on(assignment: Assignment, resources: Resources, name: str, content: np
     if name not in _UNPACKED:
         jobs = pickle.loads(content.data)
         _UNPACKED.clear()
+        interrupts.received.clear()  # a signal to an earlier study does not stop this one
         _UNPACKED[name] = jobs
     return work(assignment, _UNPACKED[name][assignment.key], resources)
 

@@ -8,13 +8,13 @@ from tqdm import tqdm
 
 from gemtheory.store.workspace import Workspace
 
-BAR = "{percentage:3.0f}%|{bar}| {n:,.0f} of {total:,} networks, {elapsed} gone, {remaining} left"
+BAR = "{percentage:3.0f}%|{bar}| {desc} of {total:,} networks, {elapsed} gone, {remaining} left"
 
 
 class Progress:
     def __init__(self, total: int, workspaces: Sequence[Workspace], shown: bool) -> None:
         live = sys.stderr.isatty() or "ipykernel" in sys.modules
-        self.bar = tqdm(total=total, bar_format=BAR, ncols=100, disable=not shown, smoothing=0, miniters=0)
+        self.bar = tqdm(desc="0", total=total, bar_format=BAR, ncols=100, disable=not shown, smoothing=0, miniters=0)
         self.workspaces, self.done, self.closed = workspaces, 0, threading.Event()
         # A log file gets a line now and then, not two a second.
         self.watcher = threading.Thread(target=self._watch, args=(0.5 if live else 30,), daemon=True)
@@ -27,7 +27,9 @@ class Progress:
             self._show(self.done + sum(size * share for size, share in marks))
 
     def _show(self, done: float) -> None:
-        self.bar.update(max(min(done, self.bar.total) - self.bar.n, 0))
+        done = max(min(done, self.bar.total), self.bar.n)
+        self.bar.set_description_str(f"{int(done):,}", refresh=False)
+        self.bar.update(done - self.bar.n)
 
     def close(self) -> None:
         self.closed.set()

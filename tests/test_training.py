@@ -24,6 +24,7 @@ from torch import nn, optim
 
 import gemtheory as gt
 from gemtheory.harness import execution
+from gemtheory.seeds import derive
 from gemtheory.training import compiled
 from gemtheory.training.optimizer import TraceableOptimizer
 from gemtheory.training.step import Step
@@ -282,9 +283,11 @@ def test_stacked_dropout_is_dropout():
                 torch.ones(9, 9, 2, 2)
             )
 
-    plain, channels = torch.vmap(masks)(torch.arange(3))
+    plain, channels = torch.vmap(masks)(torch.tensor(derive(0, np.arange(300)).view(np.int64)))
     assert plain.unique().tolist() == pytest.approx([0, 1 / 0.7]) and plain.mean().item() == pytest.approx(1, abs=0.01)
-    assert (torch.corrcoef(plain.reshape(6, -1)) - torch.eye(6)).abs().max() < 0.04
+    for rows in (plain.reshape(600, -1), plain.reshape(300, -1)[:, :600].T):  # between masks, and between units
+        correlations = (torch.corrcoef(rows) - torch.eye(600)) * rows.shape[1] ** 0.5
+        assert correlations.abs().max() < 6 and correlations.std().item() == pytest.approx(1, abs=0.05)
     assert channels.std(dim=(3, 4)).max() == 0 and channels.std() > 0.9
 
 

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from gemtheory.data.examples import Examples
+from gemtheory.data.examples import IN_MEMORY_BYTES, Examples
 from gemtheory.data.features import frozen_features
 from gemtheory.data.sampling import Images, PoolSampler, PoolSource, Sampler
 from gemtheory.digests import digest
@@ -85,7 +85,8 @@ class ImageSource(PoolSource):
             blank = np.asarray(
                 frozen_features([one], self.backbone, self.backbone_size, IMAGENET_STATISTICS)[0].inputs
             )[0]
-        repeated = [np.lib.stride_tricks.as_strided(blank, (size, *blank.shape), (0, *blank.strides)) for size in sizes]
+        repeated = [np.broadcast_to(blank, (size, *blank.shape)) for size in sizes]
+        repeated = [inputs.copy() if inputs.nbytes <= IN_MEMORY_BYTES else inputs for inputs in repeated]
         train, test = (Examples(inputs, np.arange(len(inputs)) % self.classes, "blank") for inputs in repeated)
         return PoolSampler(self, train, test, None if self.backbone else self.statistics, self.classes)
 

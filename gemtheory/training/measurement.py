@@ -32,8 +32,7 @@ class Measurer:
     ) -> None:
         self.job, self.population, self.train, self.test, self.ranks = job, population, train, test, ranks
         self.transform = measuring_transform(job.recipe.augmentation)
-        keys = derive(job.keys(members, Purpose.MODEL_NOISE), 2**40)  # for models that stay random in evaluation
-        self.keys = Keys(keys, train.to_device(keys.view(np.int64)))
+        self.keys = derive(job.keys(members, Purpose.MODEL_NOISE), 2**40)  # for models that stay random in evaluation
         shared = job.sampler.design.shared_test
         self.shift_keys = stream(job.root_seed, Purpose.SHIFT, members[:, 0] * (not shared))
 
@@ -48,8 +47,8 @@ class Measurer:
             for part, raw in zip(parts, reader.read(rows, None, parts, self.transform), strict=True):
                 if shift is not None:
                     raw = shifted(shift, raw, derive(self.shift_keys[: len(raw)], part.start))
-                keys = Keys(derive(self.keys.host, part.start), self.keys.device ^ part.start)
-                outputs = self.population(reader.model_inputs(raw), keys)
+                keys = derive(self.keys, part.start)
+                outputs = self.population(reader.model_inputs(raw), self._both(keys))
                 scores[0, :, part] = task.losses(outputs, targets[:, part])
                 if task.has_accuracy:
                     scores[1, :, part] = task.correct(outputs, targets[:, part])
@@ -90,7 +89,9 @@ class Measurer:
         if job.probes is not None:
             with self._evaluating():
                 chunks = self.test.to_device(job.probes).split(job.execution.measuring_batch)
-                outputs = [self.population(self.test.model_inputs(chunk[None]), self.keys) for chunk in chunks]
+                outputs = [
+                    self.population(self.test.model_inputs(chunk[None]), self._both(self.keys)) for chunk in chunks
+                ]
             arrays["probe_outputs"] = torch.cat(outputs, dim=1).cpu().numpy()
         if job.keep_weights:
             arrays |= {f"weights.{name}": value.detach().cpu().numpy() for name, value in state.items()}
@@ -101,6 +102,9 @@ class Measurer:
         for name, value in self.population.state.items() if self.ranks.size > 1 else ():
             if name not in self.population.trained:
                 self.ranks.copy_first(value)
+
+    def _both(self, keys: np.ndarray) -> Keys:
+        return Keys(keys, self.test.to_device(keys.view(np.int64)))
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

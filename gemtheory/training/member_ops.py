@@ -1,14 +1,17 @@
 """The torch calls that a stack carries out in its own way."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-LOW_32 = 0xFFFFFFFF
+from gemtheory.seeds import derive
+
 # Dropout functions, each with the number of trailing axes that share one decision.
 DROPOUTS: dict[Any, int] = {F.dropout: 0, F.dropout1d: 1, F.dropout2d: 2, F.dropout3d: 3}
 
@@ -34,12 +37,11 @@ class MemberOps(TorchFunctionMode):
         if not training or p == 0 or self.key is None:
             return x
         shape = torch.Size((*x.shape[: max(x.ndim - shared, 2)], *[1] * x.ndim)[: x.ndim])
-        counters = torch.arange(self.drawn, self.drawn + shape.numel(), device=x.device)
-        self.drawn += shape.numel()
-        noise = (
-            _scrambled(_scrambled(counters) ^ (self.key & LOW_32)).reshape(shape[::-1]).permute(*range(x.ndim)[::-1])
-        )
-        mask = (noise >= int(p * 2**32)).to(x.dtype) * (1 / (1 - p) if p < 1 else 0)
+        self.drawn += 1
+        table = _random_table(shape, self.drawn, x.ndim == 2 and x.stride(0) < x.stride(1), x.device)
+        # Multiply-shift hashing: the key's halves scramble a fixed table, and the high bits decide.
+        noise = (table ^ self.key.to(torch.int32)) * ((self.key >> 32).to(torch.int32) | 1)
+        mask = (noise >= min(int(p * 2**32), 2**32 - 1) - 2**31).to(x.dtype) * (1 / (1 - p) if p < 1 else 0)
         return x.mul_(mask) if inplace else x * mask
 
 
@@ -51,8 +53,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return (product if bias is None else product + bias.to(product.dtype)[:, None]).t()
 
 
-def _scrambled(x: Tensor) -> Tensor:
-    """A bijection of 32-bit integers that mixes well; held in int64, so nothing overflows."""
-    for _ in range(2):
-        x = ((x ^ (x >> 16)) * 0x45D9F3B) & LOW_32
-    return x ^ (x >> 16)
+@lru_cache(maxsize=64)
+def _random_table(shape: torch.Size, call: int, batch_last: bool, device: torch.device) -> Tensor:
+    values = derive(0, call, np.arange(shape.numel())).astype(np.int32).reshape(shape)
+    return torch.from_numpy(np.asfortranarray(values) if batch_last else values).to(device)

@@ -53,7 +53,7 @@ def contest(workload: str, scratch: Path) -> dict[str, Any]:
     if workload == "20 tiny":  # workers take longer to start than they save
         enter("loop in one process", "loop", width=1, networks=20, jobs=1)
     if workload in MLPS:
-        enter("own class", "ours", 2, own_class=True)
+        enter("own class", "ours", own_class=True)
     if workload in ("784-128-10", "4x1024"):
         enter("bf16", "ours", precision="bfloat16")
     if workload == "2-64-64-2":

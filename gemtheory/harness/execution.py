@@ -5,6 +5,7 @@ resumed study computes just as an unbroken one does.
 """
 
 import math
+from itertools import pairwise
 
 import torch
 
@@ -24,7 +25,7 @@ ONEDNN_FLOPS = 2e5
 FLOPS_PER_SECOND = 1.2e11
 BYTES_PER_SECOND = 3e9
 SECONDS_PER_CALL = 5e-5
-COMPILE_SECONDS = 8
+COMPILE_SECONDS = 12  # for each size of batch, on two workers
 
 
 def batch_size(job: Job) -> int:
@@ -63,7 +64,8 @@ def choose_execution(study: Study, job: Job, anatomy: Anatomy, device: torch.dev
     saved = (
         study.runs_per_objective * steps(job) * _overhead_per_step(job, anatomy, min(width, study.runs_per_objective))
     )
-    compiled = kind == "cpu" and job.recipe.micro_batches == 1 and not anatomy.convolutional and saved > COMPILE_SECONDS
+    pays = saved > COMPILE_SECONDS * len({stop - start for start, stop in pairwise(job.batch_edges)})
+    compiled = kind == "cpu" and job.recipe.micro_batches == 1 and not anatomy.convolutional and pays
     if compiled:  # with Python out of the way, the cache matters more than the number of calls
         width = min(width, max(int(COMPILED_STACK_BYTES / member_bytes(job, anatomy)), 2))
     width = math.ceil(study.runs_per_objective / math.ceil(study.runs_per_objective / width))  # stacks of even size

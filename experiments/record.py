@@ -2,7 +2,7 @@
 
 python -m experiments.record STORE
 
-Per-example losses become groups, and probe outputs half precision. Every estimate stays as it was.
+Per-example losses become groups, and probe outputs half precision. Estimates keep their values.
 """
 
 import sys

@@ -25,7 +25,7 @@ ONEDNN_FLOPS = 2e5
 FLOPS_PER_SECOND = 1.2e11
 BYTES_PER_SECOND = 3e9
 SECONDS_PER_CALL = 5e-5
-COMPILE_SECONDS = 12  # for each size of batch, on two workers
+COMPILE_SECONDS = 10  # for each size of batch, on two workers
 
 
 def batch_size(job: Job) -> int:

@@ -45,7 +45,7 @@ def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
                 ax.plot(span, [y, y], color=marks["color"])
                 label = series_label(result.setting.objective, result.diverged) if row == 0 else None
                 ax.plot(
-                    [term.value if term.value and term.value > 0 else math.nan], [y], label=label, linestyle="", **style
+                    [term.value if term.value and term.value > 0 else math.nan], [y], label=label, linestyle="", **marks
                 )
     ax.set(xlim=(floor, 2 * max(limits, default=1.0)), xscale="log", ylim=(len(LABELS) - 0.5, -0.5))
     ax.set_yticks(range(len(LABELS)), list(LABELS.values()))

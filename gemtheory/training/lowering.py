@@ -13,7 +13,7 @@ THIN = 4  # a product with a side this short is cheaper fused into its neighbour
 OPTIONS = {"size_asserts": False, "alignment_asserts": False}
 
 
-def lower(function: Callable[..., None], example: Callable[[], list[Tensor]]) -> Callable[..., Any]:
+def lower(function: Callable[..., Any], example: Callable[[], list[Tensor]]) -> Callable[..., Any]:
     """`function` works in place on tensors of exactly the shapes and strides that `example` gives."""
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing CUDA runtime
     from torch._inductor import compile as compile_graph

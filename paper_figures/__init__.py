@@ -1,0 +1,1 @@
+"""Figures and tables of the paper's experiments, drawn from stored results."""

@@ -1,0 +1,47 @@
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from helpers import REPOSITORY, assert_same_runs, blobs, mlp, run
+from nbclient import NotebookClient
+
+import gemtheory as gt
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?<!<!-- not run -->\n)```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_examples_run(page, capsys):
+    names = dict(zip(["x_train", "y_train", "x_test", "y_test"], blobs(6000, 200), strict=True))
+    names |= {"MyNet": lambda width: mlp(width, 4, 3), "__name__": "__main__"}
+    for block in blocks(page, "python"):
+        exec(block.replace("draws=200,", "draws=8,"), names)
+    assert names["logits"].grad.any() if page.name == "loss.md" else "diverged" in capsys.readouterr().out
+
+
+def test_the_file_and_the_python_are_the_same_study():
+    page, names = REPOSITORY / "docs" / "studies.md", {}
+    Path("example.toml").write_text(blocks(page, "toml")[0])
+    exec(blocks(page, "python")[0], names)
+    assert_same_runs(run(gt.read_study("example.toml")), names["runs"])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("path", sorted((REPOSITORY / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
+def test_notebooks_run(path):
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()
+    assert any(
+        "<table" in output.get("data", {}).get("text/html", "")
+        for cell in notebook.cells
+        for output in cell.get("outputs", ())
+    )

@@ -44,7 +44,8 @@ class Optimizer:
         for decay, group in self.groups.items():
             used = [index for index in group if index in present]
             slots = {slot: [values[index] for index in used] for slot, values in self.slots.items()}
-            self._update([self.weights[i] for i in used], [present[i] for i in used], slots, lr, decay)
+            if used:
+                self._update([self.weights[i] for i in used], [present[i] for i in used], slots, lr, decay)
 
     def _update(
         self, weights: list[Tensor], gradients: list[Tensor], slots: dict[str, Any], lr: Any, decay: float
@@ -81,6 +82,8 @@ class TraceableOptimizer(Optimizer):
         self, weights: list[Tensor], gradients: list[Tensor], slots: dict[str, Any], lr: Any, decay: float
     ) -> None:
         recipe, (beta1, beta2), steps = self.recipe, self.recipe.betas, slots["steps"][0].add_(1).double()
+        for count in slots["steps"][1:]:  # kept up, so that an uncompiled run can take over a checkpoint
+            count.add_(1)
         # Stacked, so that they are computed once and not for every element.
         scalars = torch.stack(
             [lr * (1 - beta2**steps).sqrt() / (1 - beta1**steps), recipe.eps * (1 - beta2**steps).sqrt(), lr]

@@ -1,7 +1,7 @@
 """Whether the paper's proxy stands in for Γ."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -107,7 +107,7 @@ def _relative_error(evidence: Evidence, alpha: float) -> Estimate:
     if evidence.units < APPROXIMATE_BELOW:
         reason = f"an interval for a ratio needs at least {APPROXIMATE_BELOW} independent runs"
         return Estimate(ratio, reason=reason, diverged=evidence.diverged)
-    if (gamma - Uncertain(0)).interval(alpha)[0] <= 0:
+    if replace(gamma, cautious=True).interval(alpha)[0] <= 0:  # as wide as the differences that set the limits
         return Estimate(
             ratio, reason="Γ's interval reaches zero, so the ratio's has no end", diverged=evidence.diverged
         )

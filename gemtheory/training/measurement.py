@@ -57,17 +57,13 @@ class Measurer:
 
     def summary(self, train: Scored, test: Scored) -> Arrays:
         """What curves and shifts keep of a measurement."""
-        named = {}
-        for name, scored in (("train", train), ("test", test)):
-            named[f"{name}_loss"], named[f"{name}_loss_spread"] = mean_and_spread(scored.losses).T
-            named[f"{name}_accuracy"] = scored.correct.mean(axis=1, dtype=float)
-        summary = {"scores": np.stack([named[name] for name in SCORES], axis=1)}
+        summary = {"scores": np.stack(list(_score_columns(train, test).values()), axis=1)}
         return summary | (grouped_test_set(*test) if self.job.sampler.design.shared_test else {})
 
     def final(self, train: Scored, test: Scored) -> tuple[Arrays, Arrays]:
         """The columns and arrays of finished runs."""
         job, state = self.job, self.population.state
-        columns = dict(zip(SCORES, self.summary(train, test)["scores"].T, strict=True))
+        columns = _score_columns(train, test)
         norms = [state[name].detach().reshape(self.population.size, -1).norm(dim=1) for name in self.population.trained]
         arrays = {"test_losses": test.losses, "train_losses": train.losses[:, :TRAIN_LOSSES_KEPT]}
         arrays["features"] = torch.stack(norms, dim=1).float().cpu().numpy()
@@ -112,6 +108,15 @@ class Measurer:
         with torch.no_grad():
             yield
         self.population.module.train()
+
+
+def _score_columns(train: Scored, test: Scored) -> Arrays:
+    """One number for each member, in the order of SCORES."""
+    named = {}
+    for name, scored in (("train", train), ("test", test)):
+        named[f"{name}_loss"], named[f"{name}_loss_spread"] = mean_and_spread(scored.losses).T
+        named[f"{name}_accuracy"] = scored.correct.mean(axis=1, dtype=float)
+    return {name: named[name] for name in SCORES}
 
 
 def stacked(kind: str, summaries: list[Arrays]) -> Arrays:

@@ -1,6 +1,7 @@
 """The processor's settings while networks train. The caller gets its own back."""
 
 import ctypes
+import mmap
 import platform
 import warnings
 from collections.abc import Iterator
@@ -9,7 +10,8 @@ from functools import cache
 
 import torch
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+HUGE_HEAP_BYTES = 1 << 30  # of addresses; only what is used takes memory
 
 
 @contextmanager
@@ -21,6 +23,7 @@ def training_settings(threads: int, large_products: bool = True) -> Iterator[Non
         matmul.fp32_precision, cudnn.benchmark = "bf16" if large_products and _onednn_stays_exact() else "ieee", True
         torch.set_flush_denormal(True)  # a dead unit's moments decay into denormals, which some processors crawl on
         _keep_freed_memory(2**31 - 1)
+        _ask_for_huge_pages()
         with torch.enable_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")  # vmap then loops, which is still right
             yield
@@ -36,6 +39,19 @@ def _keep_freed_memory(limit: int) -> None:
     if libc := _glibc():
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(M_TRIM_THRESHOLD, limit)
+
+
+def _ask_for_huge_pages() -> None:
+    """A step sweeps through more small pages than the processor can keep addresses for."""
+    if libc := _glibc():
+        libc.malloc.restype = ctypes.c_void_p
+        libc.mallopt(M_MMAP_MAX, 0)  # so that the block comes from the heap, and stays there when freed
+        block = libc.malloc(ctypes.c_size_t(HUGE_HEAP_BYTES))
+        libc.mallopt(M_MMAP_MAX, 65536)
+        if block:
+            start = block - block % mmap.PAGESIZE
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(HUGE_HEAP_BYTES), mmap.MADV_HUGEPAGE)
+            libc.free(ctypes.c_void_p(block))
 
 
 @cache

@@ -3,6 +3,8 @@ import io
 import os
 import pickle
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -112,6 +114,20 @@ def test_streamed_parquet_trains_as_if_it_were_in_memory(tmp_path, monkeypatch):
     streamed = gt.data.CIFAR100(write_cifar100(tmp_path / "b", "parquet", TRAIN, TEST))
     assert not isinstance(streamed.open().train.inputs, np.ndarray)
     assert_same_runs(run(replace(subject, data=streamed)), expected)
+
+
+def test_two_commands_read_the_same_shards_for_the_first_time(tmp_path, monkeypatch):
+    source = gt.data.CIFAR100(write_cifar100(tmp_path, "parquet", TRAIN, TEST))
+    decode, arrivals = gt.data.encoded._decode_all, iter([0.2, 1, 0, 0])
+
+    def staggered(images):
+        time.sleep(next(arrivals))
+        return decode(images)
+
+    monkeypatch.setattr("gemtheory.data.encoded._decode_all", staggered)
+    with ThreadPoolExecutor() as commands:
+        for opening in [commands.submit(source.open) for _ in range(2)]:
+            assert_holds(opening.result(), TRAIN, TEST)
 
 
 def test_a_single_convolutional_network_matches_a_plain_loop():

@@ -6,9 +6,11 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from PIL import Image
 from tqdm import tqdm
 
@@ -64,6 +66,13 @@ class ImagePaths(EncodedImages):
 
 def opened(state: str, locate: Callable[[], tuple[EncodedImages, np.ndarray]]) -> Examples:
     """The images and labels that `locate` gives. What is learnt about them is cached under `state`."""
+    # One command at a time fills the cache, as the first to finish discards the file that all would be reading.
+    cached = any((cache_folder() / f"images-{state}{suffix}").exists() for suffix in (".npz", ".digest"))
+    with nullcontext() if cached else FileLock(cache_folder() / f"images-{state}.lock"):
+        return _opened(state, locate)
+
+
+def _opened(state: str, locate: Callable[[], tuple[EncodedImages, np.ndarray]]) -> Examples:
     pixels_path, digest_path = (cache_folder() / f"images-{state}{suffix}" for suffix in (".npz", ".digest"))
     if pixels_path.exists():
         with np.load(pixels_path) as cached:

@@ -15,7 +15,7 @@ from gemtheory.training.job import Execution, Job
 
 # A stack is sized to the cache on a CPU, and to a share of a small card's memory on a GPU.
 STACK_BYTES = {"cpu": 20 << 20, "cuda": 4 << 30}
-COMPILED_STACK_BYTES = 8 << 20
+COMPILED_STACK_BYTES = 14 << 20
 MAX_WIDTH = {"cpu": 256, "cuda": 2048}
 MEASURING_BYTES = {"cpu": 12 << 20, "cuda": 2 << 30}
 RESULT_BYTES = 128 << 20  # of one stack's data and per-example losses

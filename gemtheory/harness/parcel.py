@@ -22,6 +22,7 @@ from gemtheory.errors import InputError, first_line
 from gemtheory.harness import interrupts
 from gemtheory.harness.identity import is_users_module
 from gemtheory.harness.worker import Assignment, Report, Resources, work
+from gemtheory.training import heap
 from gemtheory.training.job import Job
 
 _UNPACKED: dict[str, Mapping[str, Job]] = {}
@@ -65,6 +66,7 @@ def work_on(assignment: Assignment, resources: Resources, name: str, content: np
     """What a worker process runs. `parent` is the local process that started it."""
     if parent not in (None, os.getpid()):
         _follow(parent)
+        heap.hold_for_good()
     if name not in _UNPACKED:
         jobs = pickle.loads(content.data)
         _UNPACKED.clear()

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from gemtheory.data.sampling import Sampler
 from gemtheory.errors import InputError
 from gemtheory.harness import capacity, dispatch, interrupts
 from gemtheory.harness.assignments import assignments_for, group_count, missing_runs
@@ -25,6 +26,7 @@ from gemtheory.store.workspace import Workspace
 from gemtheory.study import Study
 from gemtheory.sweeps import Sweep
 from gemtheory.tables import counted
+from gemtheory.training import heap
 from gemtheory.training.processor import training_settings
 from gemtheory.training.ranks import Ranks, launched_ranks
 
@@ -58,7 +60,7 @@ def run(
         chosen = chosen_device(device, remote=client is not None)
         ranks = launched_ranks(chosen.type)
         with preserved_globals(), training_settings(1):
-            studies = [prepare(point, point.data.open(), chosen, width, ranks.size) for point in points.values()]
+            studies = [prepare(point, _opened(point), chosen, width, ranks.size) for point in points.values()]
         command = _Command(studies, opened, chosen, jobs, client, ranks, checkpoint_seconds, progress)
         if ranks.rank == 0:
             command.lead(part)
@@ -71,6 +73,12 @@ def run(
         if part == (1, 1) or has_runs(opened, prepared.manifest)
     }
     return results if isinstance(study, Sweep) else results.get("")
+
+
+def _opened(study: Study) -> Sampler:
+    """A backbone's features are worth every core. Other data may be drawn here, and must not depend on their number."""
+    with training_settings(cores() if getattr(study.data, "backbone", None) else 1):
+        return study.data.open()
 
 
 class _Command:
@@ -156,9 +164,10 @@ class _Command:
         total = sum(len(assignment.members) for assignment in assignments)
         collector, bar = Collector(self.store, self.workspaces), Progress(total, self.workspaces, self.verbose)
         try:
-            for report in reports:
-                collector.take(report)
-                bar.done = collector.finished + collector.failed
+            with heap.held():
+                for report in reports:
+                    collector.take(report)
+                    bar.done = collector.finished + collector.failed
         finally:
             bar.close()
         if interrupts.received:

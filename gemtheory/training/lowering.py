@@ -10,7 +10,13 @@ from torch.fx import GraphModule, Node
 
 aten = torch.ops.aten
 THIN = 4  # a product with a side this short is cheaper fused into its neighbours than as a library call
-OPTIONS = {"size_asserts": False, "alignment_asserts": False}
+THIN_SUM = 16  # the same for the summed side, which needs no reduction
+OPTIONS = {
+    "size_asserts": False,
+    "alignment_asserts": False,
+    "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds, as in the libraries' products
+    "cpp.vec_isa_ok": True,  # probing the compiler takes longer than compiling, and the result is checked anyway
+}
 
 
 def lower(function: Callable[..., Any], example: Callable[[], list[Tensor]]) -> Callable[..., Any]:
@@ -27,13 +33,23 @@ def lower(function: Callable[..., Any], example: Callable[[], list[Tensor]]) -> 
 
 def _thin_product(left: Tensor, right: Tensor) -> Any:
     rows, inner, columns = *left.shape[1:], right.shape[2]
-    if inner <= THIN:
+    if inner <= THIN_SUM:
+        right = _in_rows(right)
         return sum(left[:, :, k, None] * right[:, None, k] for k in range(inner))
     if rows <= THIN:
         return torch.stack([(left[:, i, :, None] * right).sum(dim=1) for i in range(rows)], dim=1)
     if columns <= THIN:
-        return torch.stack([(left * right[:, None, :, j]).sum(dim=2) for j in range(columns)], dim=2)
+        right = _in_rows(right.mT)
+        return torch.stack([(left * right[:, j, None]).sum(dim=2) for j in range(columns)], dim=2)
     return NotImplemented
+
+
+def _in_rows(matrices: Tensor) -> Tensor:
+    """A real copy. The compiler would skip a plain one, and collect scattered elements in its innermost loop."""
+    if matrices.stride(2) == 1:
+        return matrices
+    copy = matrices.contiguous()
+    return copy.as_strided(copy.shape, copy.stride())
 
 
 def _compute_in_memory_order(module: GraphModule) -> None:

@@ -1,7 +1,5 @@
 """The processor's settings while networks train. The caller gets its own back."""
 
-import ctypes
-import mmap
 import platform
 import warnings
 from collections.abc import Iterator
@@ -10,8 +8,7 @@ from functools import cache
 
 import torch
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
-HUGE_HEAP_BYTES = 1 << 30  # of addresses; only what is used takes memory
+from gemtheory.training import heap
 
 
 @contextmanager
@@ -22,41 +19,13 @@ def training_settings(threads: int, large_products: bool = True) -> Iterator[Non
         torch.set_num_threads(threads)
         matmul.fp32_precision, cudnn.benchmark = "bf16" if large_products and _onednn_stays_exact() else "ieee", True
         torch.set_flush_denormal(True)  # a dead unit's moments decay into denormals, which some processors crawl on
-        _keep_freed_memory(2**31 - 1)
-        _ask_for_huge_pages()
-        with torch.enable_grad(), warnings.catch_warnings():
+        with heap.held(), torch.enable_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")  # vmap then loops, which is still right
             yield
     finally:
         torch.set_num_threads(before[0])
         matmul.fp32_precision, cudnn.benchmark = before[1:3]
         torch.set_flush_denormal(before[3])
-        _keep_freed_memory(64 << 20)  # where glibc's own adjustment ends up
-
-
-def _keep_freed_memory(limit: int) -> None:
-    """glibc would hand each step's activations back to the system, and fault them in again for the next."""
-    if libc := _glibc():
-        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(M_TRIM_THRESHOLD, limit)
-
-
-def _ask_for_huge_pages() -> None:
-    """A step sweeps through more small pages than the processor can keep addresses for."""
-    if libc := _glibc():
-        libc.malloc.restype = ctypes.c_void_p
-        libc.mallopt(M_MMAP_MAX, 0)  # so that the block comes from the heap, and stays there when freed
-        block = libc.malloc(ctypes.c_size_t(HUGE_HEAP_BYTES))
-        libc.mallopt(M_MMAP_MAX, 65536)
-        if block:
-            start = block - block % mmap.PAGESIZE
-            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(HUGE_HEAP_BYTES), mmap.MADV_HUGEPAGE)
-            libc.free(ctypes.c_void_p(block))
-
-
-@cache
-def _glibc() -> ctypes.CDLL | None:
-    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def _flushes_denormals() -> bool:

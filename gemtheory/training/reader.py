@@ -16,6 +16,7 @@ from gemtheory.seeds import seed_globals
 from gemtheory.training.job import Job
 
 MAX_LOADER_WORKERS = 16
+CACHE_LINE = 64
 
 
 class Reader:
@@ -64,6 +65,9 @@ class Reader:
         """The "inputs" or "targets" [R, B, …] of each part of the columns of `rows`."""
         pool: Any = self.examples.inputs if name == "inputs" else self._targets
         if self.device.type == "cpu":  # NumPy gathers short rows several times faster than torch
+            if pool[:1].nbytes <= CACHE_LINE:  # at once, while each member's examples are in the cache
+                whole = pool.take(rows, axis=0, mode="clip")
+                return (torch.from_numpy(whole[:, part].copy()) for part in parts)
             return (torch.from_numpy(pool.take(rows[:, part], axis=0, mode="clip")) for part in parts)
         if name not in self._resident:
             self._resident[name] = torch.from_numpy(pool).to(self.device)

@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import psutil
+from joblib.externals.loky import process_executor
 
 from gemtheory.errors import InputError, first_line
 from gemtheory.harness import interrupts
@@ -66,13 +67,19 @@ def work_on(assignment: Assignment, resources: Resources, name: str, content: np
     """What a worker process runs. `parent` is the local process that started it."""
     if parent not in (None, os.getpid()):
         _follow(parent)
-        heap.hold_for_good()
+        _keep_memory()
     if name not in _UNPACKED:
-        jobs = pickle.loads(content.data)
         _UNPACKED.clear()
         interrupts.received.clear()  # a signal to an earlier study does not stop this one
-        _UNPACKED[name] = jobs
+        _UNPACKED[name] = pickle.loads(content.data)
     return work(assignment, _UNPACKED[name][assignment.key], resources)
+
+
+@cache
+def _keep_memory() -> None:
+    heap.hold()
+    # loky takes 300 MB of growth for a leak, and would replace the worker, with all that it has compiled.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
 
 
 @cache

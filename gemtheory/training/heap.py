@@ -8,7 +8,7 @@ import ctypes
 import mmap
 import platform
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
@@ -21,26 +21,22 @@ _holders: list[None] = []
 @contextmanager
 def held() -> Iterator[None]:
     """Keep freed memory, on huge pages, until the outermost of these ends."""
-    libc = _glibc()
-    if libc and not _holders:
-        libc.mallopt(M_MMAP_THRESHOLD, LARGEST_MMAP_THRESHOLD)
-        libc.mallopt(M_TRIM_THRESHOLD, NEVER)
-        _ask_for_huge_pages(libc)
-    _holders.append(None)
+    hold()
     try:
         yield
     finally:
         _holders.pop()
-        if libc and not _holders:
+        if not _holders and (libc := _glibc()):
             libc.mallopt(M_TRIM_THRESHOLD, USUAL_TRIM_THRESHOLD)
 
 
-@cache
-def hold_for_good() -> ExitStack:
-    """For a process that does nothing but train."""
-    stack = ExitStack()
-    stack.enter_context(held())
-    return stack
+def hold() -> None:
+    """The same for good, in a process that does nothing but train."""
+    if not _holders and (libc := _glibc()):
+        libc.mallopt(M_MMAP_THRESHOLD, LARGEST_MMAP_THRESHOLD)
+        libc.mallopt(M_TRIM_THRESHOLD, NEVER)
+        _ask_for_huge_pages(libc)
+    _holders.append(None)
 
 
 def _ask_for_huge_pages(libc: ctypes.CDLL) -> None:

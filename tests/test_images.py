@@ -137,9 +137,13 @@ def test_a_single_convolutional_network_matches_a_plain_loop():
             nn.BatchNorm2d(4),
             nn.ReLU(),
             nn.Conv2d(4, 3, 1),
-            nn.MaxPool2d(2),
+            nn.Conv2d(3, 3, 3, padding=1, groups=3),
+            nn.MaxPool2d(3),
+            nn.Conv2d(3, 6, 3, padding=(1, 2), groups=3),  # on a map smaller than its kernel
+            nn.Tanh(),
+            nn.AdaptiveAvgPool2d(1),
             nn.Flatten(),
-            nn.Linear(27, 2),
+            nn.Linear(6, 2),
         ]
         return nn.Sequential(*layers)
 

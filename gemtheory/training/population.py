@@ -4,7 +4,6 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 
 from gemtheory.seeds import seed_globals
 from gemtheory.training.attributes import plain_attributes
+from gemtheory.training.convolutions import put_channels_last
 from gemtheory.training.member_ops import MemberOps
 
 VECTOR = 16  # elements in the widest register
@@ -112,11 +112,8 @@ class Single(Population):
 
     def __init__(self, module: nn.Module, device: torch.device, channels_last: bool = False) -> None:
         self.module, self.channels_last = module.to(device), channels_last
-        for layer in module.modules() if channels_last else ():
-            if isinstance(layer, nn.Conv2d):
-                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-            if device.type == "cpu" and type(layer) is nn.Conv2d and _is_pointwise(layer):
-                layer.forward = partial(_pointwise, layer)  # type: ignore[method-assign, assignment]
+        if channels_last:
+            put_channels_last(module, device)
         self.trained = {name: value for name, value in module.named_parameters() if value.requires_grad}
         self.forward: Callable[[Tensor], Tensor] = module
 
@@ -133,15 +130,6 @@ class Single(Population):
 
     def by_member(self, gradient: Tensor) -> Tensor:
         return gradient[None]
-
-
-def _is_pointwise(layer: nn.Conv2d) -> bool:
-    return layer.kernel_size == layer.stride == (1, 1) and layer.padding == (0, 0) and layer.groups == 1
-
-
-def _pointwise(layer: nn.Conv2d, x: Tensor) -> Tensor:
-    """With channels last this convolution is a matrix product, which a CPU does faster."""
-    return nn.functional.linear(x.movedim(-3, -1), layer.weight.flatten(1), layer.bias).movedim(-1, -3)
 
 
 class Replicated(Single):

@@ -388,6 +388,10 @@ def test_running_out_of_memory_narrows_the_stack(monkeypatch):
     monkeypatch.setattr(Optimizer, "step", small_card)
     assert_same_runs(run(study(draws=7)), expected)
 
+    monkeypatch.setattr(execution, "COMPILE_SECONDS", -1)  # the last run is then padded to a stack of three
+    monkeypatch.setattr(compiled.CompiledStep, "take", small_card)
+    assert_same_runs(run(study(draws=7), width=3), expected)
+
 
 def test_no_step_reads_a_value_back_from_the_device():
     from torch.utils._python_dispatch import TorchDispatchMode

@@ -112,14 +112,15 @@ class _Worker:
         except Exception as error:
             if self.ranks.size > 1:  # the other ranks cannot go on without this one
                 raise
-            if len(members) == 1 or not (training is None or _is_out_of_memory(error)):
+            narrowest = len(members) == 1 and not job.execution.compiled  # a compiled stack is padded to its width
+            if narrowest or not (training is None or _is_out_of_memory(error)):
                 yield Failed(members, str(error) if isinstance(error, InputError) else _traceback(error))
                 return
             if _is_out_of_memory(error):
                 warnings.warn("out of memory; going on with narrower stacks", stacklevel=1)
         del training
         torch.cuda.empty_cache()
-        for half in np.array_split(members, 2):
+        for half in np.array_split(members, min(len(members), 2)):
             yield from self.outcomes(narrower, half)
 
     def _train(self, training: Training, members: np.ndarray) -> Finished:

@@ -17,7 +17,7 @@ _NAMES = {
     "analysis.estimates": ("Bracket", "Estimate"),
     "analysis.planning": ("plan",),
     "analysis.proposition": ("check_proposition",),
-    "analysis.summary": ("estimate", "estimate_frame"),
+    "analysis.summary": ("difference", "estimate", "estimate_frame"),
     "analysis.theorem": ("check_conditional", "check_theorem"),
     "errors": ("GemTheoryError", "InputError", "RunsFailed", "StoreError"),
     "harness.cost": ("cost",),

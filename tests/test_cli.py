@@ -91,6 +91,17 @@ def test_a_curve_shows_the_estimates():
     np.testing.assert_allclose(ax.lines[0].get_ydata(), frame["train_accuracy"] - frame["test_accuracy"], atol=1e-12)
 
 
+def test_differences_are_paired_and_keep_their_colours():
+    runs = run(study(objectives={"erm": gt.ERM(), "gem": gt.GEM(1, 1)}, draws=10))
+    ax, change = gt.plots.differences({5: runs}, "test_loss"), gt.difference(runs, "gem", "test_loss")
+    assert change.value == pytest.approx((runs["gem"].test_loss - runs["erm"].test_loss).mean())
+    assert change == gt.compare(runs)["gem", "test_loss"].difference
+    assert ax.collections[0].get_segments()[0].tolist() == [[5, change.low], [5, change.high]]
+    assert ax.lines[-1].get_color() == gt.plots.sweep({5: runs}).lines[-1].get_color()
+    with pytest.raises(gt.InputError, match="nothing to compare"):
+        gt.plots.differences({5: runs["erm"]})
+
+
 def test_verify_passes_and_fails_with_a_broken_estimator(cli, monkeypatch):
     monkeypatch.setattr(
         verify, "SPIRALS", replace(verify.SPIRALS, draws=600, recipe=replace(verify.SPIRALS.recipe, epochs=15))

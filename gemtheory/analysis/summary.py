@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from gemtheory.analysis.comparison import Pairing
 from gemtheory.analysis.estimates import Estimate
 from gemtheory.analysis.estimators import measured_mean
 from gemtheory.analysis.evidence import Evidence
@@ -18,16 +19,31 @@ METRICS = ("gamma", "gap", "error_gap", *LOSSES_AND_ACCURACIES)
 
 def estimate(runs: Runs, metric: str, m: int | None = None, level: float = 0.95) -> Estimate:
     """One objective's mean `metric`. "gamma" and "error_gap" are the two kinds of curve in the paper's Figure 4."""
-    if metric not in METRICS:
-        raise unknown("metric", metric, METRICS)
-    needed = {"error_gap": "train_accuracy", "gamma": "test_loss", "gap": "test_loss"}.get(metric, metric)
-    if needed not in runs.columns:
-        raise InputError(f"{metric} needs accuracies, and these runs have none")
+    _check_metric(runs, metric)
     evidence = Evidence(runs, m)
     if not evidence.units:
         return evidence.unavailable()
     floor = 0 if metric == "gamma" else -float("inf")
     return measured_mean(evidence, metric).estimate(alpha_of(level), evidence.diverged, floor)
+
+
+def difference(
+    runs: Runs, objective: str, metric: str, baseline: str = "erm", m: int | None = None, level: float = 0.95
+) -> Estimate:
+    """One objective's mean `metric` less the baseline's, paired by draw and seed."""
+    _check_metric(runs, metric)
+    pairing = Pairing(runs, objective, baseline, m)
+    if not pairing.sides:
+        return Estimate(None, reason="no pair of runs finished", diverged=pairing.diverged)
+    return pairing.difference(metric)[0].estimate(alpha_of(level), pairing.diverged)
+
+
+def _check_metric(runs: Runs, metric: str) -> None:
+    if metric not in METRICS:
+        raise unknown("metric", metric, METRICS)
+    needed = {"error_gap": "train_accuracy", "gamma": "test_loss", "gap": "test_loss"}.get(metric, metric)
+    if needed not in runs.columns:
+        raise InputError(f"{metric} needs accuracies, and these runs have none")
 
 
 def estimate_frame(

@@ -9,7 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gemtheory.analysis.audit import audit_frame
-from gemtheory.analysis.summary import estimate_frame
+from gemtheory.analysis.summary import difference, estimate_frame, named_points
+from gemtheory.errors import InputError
 from gemtheory.plots.style import axes, literal, look, series_label, style
 from gemtheory.runs import Runs
 
@@ -37,6 +38,29 @@ def sweep(points: Runs | Mapping[Any, Runs], metric: str = "test_accuracy", ax: 
 
 
 @style()
+def differences(
+    points: Runs | Mapping[Any, Runs], metric: str = "test_accuracy", baseline: str = "erm", ax: Axes | None = None
+) -> Axes:
+    """Each objective less `baseline`, by epoch or across a sweep. Pairing makes these 95% intervals far narrower."""
+    column, named = named_points(points)
+    names = dict.fromkeys(name for runs in named.values() for name in runs.objectives)
+    if not names.keys() - {baseline}:
+        raise InputError(f"there is nothing to compare with {baseline!r}: these runs have no other objective")
+    frame = pd.DataFrame(
+        {column: point, "objective": name} | vars(difference(runs, name, metric, baseline))
+        for point, runs in named.items()
+        for name in runs.objectives
+        if name != baseline
+    )
+    ax, rows = axes(ax), {name: frame[frame["objective"] == name] for name in names}
+    ax.axhline(0, color=look(list(names).index(baseline))["color"], linewidth=0.8)
+    # The baseline keeps its empty place, so that colours agree with `sweep`'s.
+    _draw(ax, frame, {series_label(name, max(part["diverged"], default=0)): part for name, part in rows.items()})
+    ax.set_ylabel(f"change in {metric.replace('gamma', 'Γ').replace('_', ' ')} from {literal(baseline)}")
+    return ax
+
+
+@style()
 def audit(
     points: Runs | Mapping[Any, Runs], objective: str = "erm", m: int | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -55,6 +79,8 @@ def _draw(ax: Axes, frame: pd.DataFrame, series: Mapping[str, pd.DataFrame]) -> 
     points = list(dict.fromkeys(frame[column]))
     numeric = all(isinstance(point, Real) for point in points)
     for index, (label, rows) in enumerate(series.items()):
+        if rows.empty:
+            continue
         value, low, high = (rows[name].to_numpy(float) for name in ("value", "low", "high"))
         x, marks = np.array([point if numeric else points.index(point) for point in rows[column]], float), look(index)
         if column == "epoch":

@@ -24,6 +24,9 @@ from experiments.benchmark.workloads import MLPS, WORKLOADS, unpack_fashion
 RECORD = Path(__file__).with_name("timings.json")
 FULL_NETWORKS = ("MobileNetV2", "resnet20", "vgg8")
 PARTS = ("peak", *WORKLOADS, *FULL_NETWORKS, "waits")
+# The fastest peer gets the memory settings that gemtheory makes for itself.
+HEAP = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 2**31 - 1}
+ENVIRONMENTS = {"jax": {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in HEAP.items())}}
 
 
 def call(module: str, *arguments: Any, **environment: str) -> tuple[Any, float]:
@@ -43,13 +46,14 @@ def contest(workload: str, scratch: Path) -> dict[str, Any]:
 
     def enter(label: str, name: str, repeats: int = 1, **options: Any) -> None:
         arguments = ("contend", name, workload, scratch, json.dumps(options | {"repeats": repeats}))
-        result, memory = call("contender", *arguments, TORCHINDUCTOR_CACHE_DIR=cache)
+        result, memory = call("contender", *arguments, TORCHINDUCTOR_CACHE_DIR=cache, **ENVIRONMENTS.get(name, {}))
         results[label] = result | options | {"memory": memory}
         print(workload, label, results[label], flush=True)
 
     enter("gemtheory", "ours", 2)
     for peer in ("jax", "vmap", "loop"):
-        enter(peer, peer, 2 if peer == "jax" else 1, **call("contender", "pilot", peer, workload, scratch, "{}")[0])
+        best = call("contender", "pilot", peer, workload, scratch, "{}", **ENVIRONMENTS.get(peer, {}))[0]
+        enter(peer, peer, 2 if peer == "jax" else 1, **best)
     if workload == "20 tiny":  # workers take longer to start than they save
         enter("loop in one process", "loop", width=1, networks=20, jobs=1)
     if workload in MLPS:

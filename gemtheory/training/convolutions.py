@@ -13,7 +13,7 @@ def put_channels_last(module: nn.Module, device: torch.device) -> None:
             layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if device.type != "cpu":
             continue
-        if isinstance(layer, nn.Linear | nn.AdaptiveAvgPool2d):
+        if isinstance(layer, nn.Linear | nn.AdaptiveAvgPool2d | nn.Flatten):
             layer.register_forward_pre_hook(_keep_gradient_layout)
         elif type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
             if layer.kernel_size == layer.stride == (1, 1) and layer.padding == (0, 0) and layer.groups == 1:
@@ -23,7 +23,7 @@ def put_channels_last(module: nn.Module, device: torch.device) -> None:
 
 
 def _keep_gradient_layout(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-    """A mean over the map sends its gradient back with channels first, which the layers before it crawl on."""
+    """Where the map ends, its gradient comes back with channels first, which the layers before crawl on."""
     for x in inputs[:1]:
         if isinstance(x, Tensor) and x.requires_grad and x.ndim == 4 and x.stride(1) == 1:
             x.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))

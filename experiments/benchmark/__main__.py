@@ -7,18 +7,16 @@ It needs Linux, the benchmark extra, and a machine that is otherwise idle.
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psutil
 
 from experiments.benchmark import summary
+from experiments.benchmark.turns import ROUNDS, Entry, answer_of, take_turns
 from experiments.benchmark.workloads import MLPS, WORKLOADS, unpack_fashion
 
 RECORD = Path(__file__).with_name("timings.json")
@@ -29,40 +27,45 @@ HEAP = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 2**31 - 1}
 ENVIRONMENTS = {"jax": {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in HEAP.items())}}
 
 
-def call(module: str, *arguments: Any, **environment: str) -> tuple[Any, float]:
-    """What a child prints, and the peak memory of it and its workers in MB."""
-    command = [sys.executable, "-m", f"experiments.benchmark.{module}", *map(str, arguments)]
-    with psutil.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment) as child:
-        peak = 0
-        while child.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(process.memory_info().rss for process in [child, *child.children()]))
-            time.sleep(0.2)
-        return json.loads(child.stdout.readline()), peak / 1e6
-
-
 def contest(workload: str, scratch: Path) -> dict[str, Any]:
-    results, cache = {}, tempfile.mkdtemp(dir=scratch)  # empty, so that our cold time counts all compiling
+    """A cold turn each, then warm ones: several where the contest is close, and one for the rest."""
+    cache = {"TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(dir=scratch)}  # empty, so that cold counts all compiling
+    entries, chosen = {}, {}
 
-    def enter(label: str, name: str, repeats: int = 1, **options: Any) -> None:
-        arguments = ("contend", name, workload, scratch, json.dumps(options | {"repeats": repeats}))
-        result, memory = call("contender", *arguments, TORCHINDUCTOR_CACHE_DIR=cache, **ENVIRONMENTS.get(name, {}))
-        results[label] = result | options | {"memory": memory}
-        print(workload, label, results[label], flush=True)
+    def enter(label: str, name: str, close: bool = True, **options: Any) -> None:
+        arguments = ("contend", name, workload, scratch, json.dumps(options))
+        entries[label] = Entry("contender", arguments, 1 + (ROUNDS if close else 1), ENVIRONMENTS.get(name, cache))
+        chosen[label] = options
 
-    enter("gemtheory", "ours", 2)
+    enter("gemtheory", "ours")
     for peer in ("jax", "vmap", "loop"):
-        best = call("contender", "pilot", peer, workload, scratch, "{}", **ENVIRONMENTS.get(peer, {}))[0]
-        enter(peer, peer, 2 if peer == "jax" else 1, **best)
+        pilot = Entry("contender", ("pilot", peer, workload, scratch, "{}"), 1, ENVIRONMENTS.get(peer, {}))
+        enter(peer, peer, peer == "jax" or (peer == "loop" and workload not in MLPS), **answer_of(pilot))
     if workload == "20 tiny":  # workers take longer to start than they save
         enter("loop in one process", "loop", width=1, networks=20, jobs=1)
     if workload in MLPS:
         enter("own class", "ours", own_class=True)
     if workload in ("784-128-10", "4x1024"):
-        enter("bf16", "ours", precision="bfloat16")
+        enter("bf16", "ours", workload not in MLPS, precision="bfloat16")
     if workload == "2-64-64-2":
         enter("one worker", "ours", jobs=1)
-    return results
+    networks = WORKLOADS[workload].networks
+    return {label: _timings(turns, networks) | chosen[label] for label, turns in take_turns(entries).items()}
+
+
+def _timings(turns: list[dict[str, Any]], networks: int) -> dict[str, Any]:
+    """For the whole study, of which a slow peer trains a share."""
+    cold, *rounds = (turn.pop("seconds") for turn in turns)
+    scale, warm = networks / turns[0]["networks"], median(rounds)
+    times = {"cold": max(cold - warm, 0) + warm * scale, "warm": warm * scale, "rounds": [scale * r for r in rounds]}
+    return turns[0] | times | {"memory": max(turn["memory"] for turn in turns)}
+
+
+def full_network(model: str, cifar: Path) -> dict[str, float]:
+    entries = {name: Entry("full_networks", (name, model, cifar), ROUNDS) for name in ("ours", "plain", "bf16")}
+    if model == "MobileNetV2":
+        entries["gem"] = Entry("full_networks", ("gem", model, cifar))
+    return {name: median(turn["value"] for turn in turns) for name, turns in take_turns(entries).items()}
 
 
 def matrix_peak() -> float:
@@ -93,9 +96,11 @@ def main() -> None:
                 record[part] = matrix_peak()
             elif part in WORKLOADS:
                 record[part] = contest(part, Path(scratch))
+            elif part in FULL_NETWORKS:
+                record[part] = full_network(part, arguments.cifar)
             else:
-                record[part] = call(*(["waits"] if part == "waits" else ["full_networks", part]), arguments.cifar)[0]
-                print(part, record[part], flush=True)
+                record[part] = answer_of(Entry("waits", [arguments.cifar]))
+            print(part, record[part], flush=True)
             RECORD.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
     if record.keys() >= set(PARTS):
         summary.write(record)

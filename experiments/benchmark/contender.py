@@ -1,4 +1,4 @@
-"""One contender on one workload, in a process of its own. It prints one line of JSON."""
+"""One contender on one workload, in a process of its own."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
+from experiments.benchmark.turns import serve
 from experiments.benchmark.workloads import WORKLOADS, Workload
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -65,23 +67,16 @@ def pilot(peer: str, workload: Workload, scratch: Path) -> dict[str, int]:
     return {"width": width, "networks": min(rounds * jobs * width, workload.networks), "jobs": jobs}
 
 
-def contend(name: str, workload: Workload, scratch: Path, repeats: int, **options: Any) -> dict[str, Any]:
-    """Cold counts imports, workers and compiling. Warm is the best of the runs that follow in the same process."""
-
-    def work() -> np.ndarray:
-        return run_peer(name, workload, scratch, **options) if name in PEERS else run_ours(workload, scratch, **options)
-
-    cold, losses = timed(work)
-    warm = min(timed(work)[0] for _ in range(repeats))
-    whole, squares = warm * workload.networks / len(losses), (losses[:, 0] - losses[:, 1]).astype(float) ** 2
+def contend(name: str, workload: Workload, scratch: Path, **options: Any) -> dict[str, Any]:
+    """One whole study. The first counts imports, workers and compiling."""
+    work = partial(run_peer, name) if name in PEERS else run_ours
+    seconds, losses = timed(lambda: work(workload, scratch, **options))
+    squares = (losses[:, 0] - losses[:, 1]).astype(float) ** 2
     agreement = {"gamma": squares.mean(), "gamma_error": squares.std(ddof=1) / np.sqrt(len(squares))}
-    return {"cold": max(cold - warm, 0) + whole, "warm": whole, "networks": len(losses), **agreement}
+    return {"seconds": seconds, "networks": len(losses), **agreement}
 
 
 if __name__ == "__main__":
     task, name, workload, scratch, options = sys.argv[1:]
-    print(
-        json.dumps(
-            {"pilot": pilot, "contend": contend}[task](name, WORKLOADS[workload], Path(scratch), **json.loads(options))
-        )
-    )
+    chosen = {"pilot": pilot, "contend": contend}[task]
+    serve(partial(chosen, name, WORKLOADS[workload], Path(scratch), **json.loads(options)))

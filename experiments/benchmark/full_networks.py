@@ -1,10 +1,10 @@
-"""The CRD recipe on CIFAR-100, augmentation included, with one network on each core. It prints one line of JSON."""
+"""The CRD recipe on CIFAR-100, augmentation included, with one network on each core."""
 
-import json
 import sys
 import tempfile
 import time
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,9 +12,9 @@ from joblib import Parallel, cpu_count, delayed
 
 import gemtheory as gt
 from experiments.benchmark import plain_cifar
+from experiments.benchmark.turns import serve
 
 TRAIN, TEST = 64 * 40, 256
-REPEATS = 2
 CRD = {
     "optimizer": "sgd",
     "lr": 0.01,
@@ -62,24 +62,25 @@ def gem_overhead(model: str, train: plain_cifar.Split, test: plain_cifar.Split) 
     return float(np.median(gem / erm))
 
 
-def measure(model: str, root: Path) -> dict[str, float]:
-    """Images a second in training. A run of no epochs is subtracted, as real runs have 240 to spread that over."""
+def images_a_second(work: Callable[[int], None]) -> float:
+    """In training. A run of no epochs is subtracted, as real runs have 240 to spread that over."""
+    clock = [time.perf_counter()] + [work(epochs) or time.perf_counter() for epochs in (0, 1)]
+    return cpu_count() * TRAIN / float(np.diff(clock, 2)[0])
+
+
+def main(contender: str, model: str, root: str) -> None:
     sampler = gt.data.CIFAR100(root).open()
     train, test = (
         (s.inputs[rows], s.targets[rows])
         for s, rows in ((sampler.train, np.arange(TRAIN)), (sampler.test, np.arange(TEST)))
     )
-    contenders = {"ours": ours, "plain": plain, "bf16": lambda *arguments: ours(*arguments, precision="bfloat16")}
-    result = {}
-    for name, work in contenders.items():
-        seconds: dict[int, list[float]] = {0: [], 1: []}
-        for epochs in [0, 1] * REPEATS:
-            start = time.perf_counter()
-            work(model, train, test, epochs)
-            seconds[epochs].append(time.perf_counter() - start)
-        result[name] = cpu_count() * TRAIN / (min(seconds[1]) - min(seconds[0]))
-    return result | ({"gem": gem_overhead(model, train, test)} if model == "MobileNetV2" else {})
+    if contender == "gem":
+        serve(lambda: {"value": gem_overhead(model, train, test)})
+        return
+    work = {"ours": ours, "plain": plain, "bf16": partial(ours, precision="bfloat16")}[contender]
+    work(model, train, test, 0)  # starts the workers
+    serve(lambda: {"value": images_a_second(partial(work, model, train, test))})
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], Path(sys.argv[2]))))
+    main(*sys.argv[1:])

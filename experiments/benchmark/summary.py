@@ -20,7 +20,8 @@ def studies(record: dict[str, Any]) -> Iterator[list[str]]:
             contender = label + f", {one.get('width')} wide" * (label in ("jax", "vmap")) + timed
             times = [
                 f"{one['cold']:.1f}",
-                f"{one['warm']:.1f}",
+                f"{one['warm']:.1f}"
+                + f" ({min(one['rounds']):.1f} to {max(one['rounds']):.1f})" * (len(one["rounds"]) > 1),
                 f"{one['warm'] / record[name]['gemtheory']['warm']:.2f}",
             ]
             agreement = f"{one['gamma']:.3g} ± {one['gamma_error']:.1g}"

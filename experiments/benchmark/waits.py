@@ -1,6 +1,5 @@
 """Everything else that a user waits for. It prints one line of JSON: seconds, by name."""
 
-import json
 import os
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 
 import gemtheory as gt
+from experiments.benchmark.turns import serve
 from gemtheory.report.page import write_report
 
 
@@ -112,4 +112,4 @@ def measure(cifar: Path, scratch: Path) -> dict[str, float]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(measure(Path(sys.argv[1]), Path(folder))))
+        serve(lambda: measure(Path(sys.argv[1]), Path(folder)))

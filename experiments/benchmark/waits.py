@@ -1,4 +1,4 @@
-"""Everything else that a user waits for. It prints one line of JSON: seconds, by name."""
+"""Everything else that a user waits for. The answer is seconds, by name."""
 
 import os
 import subprocess

@@ -1,6 +1,7 @@
 """One contender on one workload, in a process of its own."""
 
 import json
+import math
 import os
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from experiments.benchmark.workloads import WORKLOADS, Workload
 
 CORES = sorted(os.sched_getaffinity(0))
 PEERS = {"jax": ("jax_peer", "scanned"), "vmap": ("torch_peers", "vmapped"), "loop": ("torch_peers", "plain")}
+PILOT_TURNS = {"jax": 5, "vmap": 2, "loop": 2}
 PEER_SECONDS = 6  # a slower peer is timed on a share of the networks, and scaled up
 
 
@@ -58,10 +60,12 @@ def timed(work: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
 
 def pilot(peer: str, workload: Workload, scratch: Path) -> dict[str, int]:
     """The peer's best width, and as many networks as it trains in about PEER_SECONDS."""
-    jobs, each = len(CORES), {}
-    for width in workload.widths if peer != "loop" else (1,):
-        seconds = [timed(lambda w=width: run_peer(peer, workload, scratch, w, jobs * w, jobs))[0] for _ in range(2)]
-        each[width] = min(seconds) / (jobs * width)
+    jobs, each = len(CORES), dict.fromkeys(workload.widths if peer != "loop" else (1,), math.inf)
+    for width in list(each) * PILOT_TURNS[peer]:
+        # About a second of work, or the cost of one call to the workers would count against narrow stacks.
+        networks = jobs * width * max(round(1 / (each[width] * jobs * width)), 1)
+        seconds, _ = timed(partial(run_peer, peer, workload, scratch, width, networks, jobs))
+        each[width] = min(each[width], seconds / networks)
     width = min(each, key=each.get)
     rounds = max(round(PEER_SECONDS / each[width] / (jobs * width)), 1)
     return {"width": width, "networks": min(rounds * jobs * width, workload.networks), "jobs": jobs}

@@ -52,7 +52,7 @@ class Cost(Printable):
         rows = [row(point.name, f"{point.steps:,}", (point,)) for point in self.points]
         rows += [row("all", "", self.points)] * (len(self.points) > 1)
         notes = [f"Times are scaled up from a few uncompiled steps on {self.device}; workers divide them."]
-        notes += ["No data folder was given or found, so blank images of the data set's size stood in."] * self.without_data
+        notes += ["With no folder at data.root, blank images of the data set's size stood in."] * self.without_data
         return Table("Cost", ["study", "runs", "steps of each", "flops", "time", "memory", "stored"], rows, notes)
 
 

@@ -2,36 +2,41 @@
 
 python -m paper_figures [STORE --out FOLDER]
 
-By default this reads experiments/recorded, and also rewrites the table in docs/replication.md.
+By default this reads experiments/recorded, and also rewrites the tables in docs/replication.md.
 """
 
 import argparse
 from pathlib import Path
 
 from experiments.documents import replace_block
-from gemtheory.report import figures
 from gemtheory.report.page import save
 from gemtheory.store.layout import Store
-from gemtheory.store.loading import load_all
-from paper_figures import claims, spirals
+from paper_figures import claims
+from paper_figures.figures import figure_of
+from paper_figures.sources import sources
+from paper_figures.tables import table_of
 
 HERE = Path(__file__).parent
 
 
 def main(store: Path | None, out: Path) -> None:
-    studies = load_all(Store.existing(store or HERE.parent / "experiments" / "recorded"))
+    found = list(sources(Store.existing(store or HERE.parent / "experiments" / "recorded")))
     out.mkdir(parents=True, exist_ok=True)
-    if points := claims.points_of(studies, "figure6"):
-        save(spirals.figure(points), out / "figure6")
-    if points := claims.points_of(studies, "table7"):
-        save(figures.of_sweep(points), out / "table7")
-    for name, figure in figures.of_study(studies["fashion_mlp"]) if "fashion_mlp" in studies else ():
-        save(figure, out / f"fashion_mlp-{name}")
-    table = claims.table(studies)
-    (out / "claims.md").write_text(table.markdown(), encoding="utf-8")
-    (out / "claims.tex").write_text(table.latex(), encoding="utf-8")
-    if store is None:
-        replace_block("replication.md", "claims", table.markdown())
+    for source in found:
+        if figure := figure_of(source):
+            save(figure, out / source.stem)
+    verdicts = {
+        "claims": claims.claims([source for source in found if not source.reduced]),
+        "claims-reduced": claims.claims([source for source in found if source.reduced]),
+        "controls": claims.controls(found),
+        "not-run": claims.not_run(found),
+    }
+    for name, table in (verdicts | {source.stem: table_of(source) for source in found}).items():
+        if table and table.rows:
+            (out / f"{name}.md").write_text(table.markdown(), encoding="utf-8")
+            (out / f"{name}.tex").write_text(table.latex(), encoding="utf-8")
+    for name, table in verdicts.items() if store is None else ():
+        replace_block("replication.md", name, table.markdown())
 
 
 if __name__ == "__main__":

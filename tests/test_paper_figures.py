@@ -1,24 +1,74 @@
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import REPOSITORY
+from helpers import REPOSITORY, run, study
 
 import gemtheory as gt
 from gemtheory.rows import Rows
 
 
-def test_the_replication_table_is_what_the_recorded_runs_give(tmp_path):
-    command = [sys.executable, "-m", "paper_figures", "experiments/recorded", "--out", tmp_path / "drawn"]
-    subprocess.run(command, cwd=REPOSITORY, check=True)
-    claims = (tmp_path / "drawn" / "claims.md").read_text(encoding="utf-8")
-    assert "Table 3" in claims and claims in (REPOSITORY / "docs" / "replication.md").read_text(encoding="utf-8")
-
-
-def test_length_and_symmetry_of_known_boundaries(monkeypatch):
+@pytest.fixture(autouse=True)
+def from_the_repository(monkeypatch):
     monkeypatch.syspath_prepend(REPOSITORY)
+
+
+def test_the_replication_tables_are_what_the_recorded_runs_give(tmp_path):
+    drawn, page = tmp_path / "drawn", (REPOSITORY / "docs" / "replication.md").read_text(encoding="utf-8")
+    without_torch = (
+        "import runpy, sys; sys.modules['torch'] = None; runpy.run_module('paper_figures', None, '__main__')"
+    )
+    command = [sys.executable, "-c", without_torch, "experiments/recorded", "--out", drawn]
+    subprocess.run(command, cwd=REPOSITORY, check=True)
+    assert {path.name for path in drawn.iterdir()} == {p.name for p in (REPOSITORY / "paper_figures/drawn").iterdir()}
+    for name in ("claims", "claims-reduced", "controls", "not-run"):
+        assert (drawn / f"{name}.md").read_text(encoding="utf-8") in page
+
+
+def test_a_users_own_store_feeds_the_same_scripts(tmp_path):
+    from paper_figures.__main__ import main
+
+    objectives = {"erm": gt.ERM(), "gem": gt.GEM(1, 1), "dom": gt.DOM(0.4)}
+    recipe = gt.Recipe(epochs=240, batch_size=40)
+    full = run(study(name="table1/vgg8", objectives=objectives, recipe=recipe, draws=3), "store")
+    for name in ("table2/ResNet18", "table3/MobileNetV2", "figure4/MobileNetV2", "figure7/step 0.1"):
+        run(study(name=name, objectives=objectives, curve_every=1, draws=1), "store")
+    main(Path("store"), tmp_path)
+
+    def row(table, start):
+        lines = (tmp_path / f"{table}.md").read_text(encoding="utf-8").splitlines()
+        return next(line for line in lines if line.startswith(f"| {start}")).split(" | ")
+
+    gain = 100 * (full["gem"].columns["test_accuracy"] - full["dom"].columns["test_accuracy"]).mean()
+    _, theirs, ours, scale, _ = row("claims", "Table 1, vgg8: accuracy over DOM")
+    assert (theirs, ours.split()[0], scale) == ("+0.61", f"{gain:+.2f}", "full: n = 40, 240 epochs, 3 pairs")
+    assert row("claims-reduced", "Table 2")[3:] == ["reduced: n = 40, 3 epochs, 1 pair", "inconclusive |"]
+    missing = (tmp_path / "not-run.md").read_text(encoding="utf-8")
+    assert "table2.toml" in missing and "table1.toml" not in missing
+    assert all((tmp_path / name).exists() for name in ("figure4.pdf", "figure7.png", "table3.tex"))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [
+        (0.1, 1.5, "supported"),
+        (0.1, 0.9, "not supported: real but smaller"),
+        (-0.1, 0.9, "not supported"),
+        (-0.9, -0.1, "not supported: a loss"),
+        (-0.1, 1.5, "inconclusive"),
+        (None, None, "inconclusive"),
+    ],
+)
+def test_verdicts_on_a_claimed_gain_of_one(low, high, verdict):
+    from paper_figures.verdicts import on_gain
+
+    assert on_gain(gt.Estimate(0.5, low, high), 1) == verdict
+
+
+def test_length_and_symmetry_of_known_boundaries():
     from paper_figures.spirals import shape_of_boundaries
 
     x, y = gt.data.grid(points=200).T

@@ -1,0 +1,100 @@
+"""Which stored studies stand for which of the paper's figures and tables, and at what scale."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import gemtheory as gt
+from gemtheory.store.layout import Store
+from gemtheory.store.loading import load_all, versions
+from gemtheory.tables import counted
+
+
+class Role(NamedTuple):
+    items: str  # the figures and tables that it stands for
+    epochs: Sequence[int] = ()  # the paper's; a study with none is reduced by design
+    subject: str = ""
+    label: str = ""  # of its one point, if it is not a sweep
+
+
+CRD, SMALL_CNN = (240,), "a small CNN on Fashion-MNIST"
+ROLES = {
+    **{f"table{number}": Role(f"table{number}", CRD) for number in (1, 3, 4, 5)},
+    "table2": Role("table2", (90, 100, 600)),
+    "table6": Role("table6", (300,)),
+    "table7": Role("table7", (30,)),
+    **{f"figure{number}": Role(f"figure{number}", (90,)) for number in ("1a", "1b", 5)},
+    **{f"figure{number}": Role(f"figure{number}", CRD) for number in (2, 3, 4, 7)},
+    "figure6": Role("figure6", (100,)),
+    "full_mobilenet": Role("table1 table3 figure4", CRD, label="MobileNetV2"),
+    "few_shot_mobilenet": Role("figure2 figure4", CRD, label="MobileNetV2 at 10%"),
+    "small_jpeg": Role("figure1a figure5", subject=SMALL_CNN),
+    "small_blur": Role("figure1b", subject=SMALL_CNN),
+    "small_few_shot": Role("figure2 figure7", subject=SMALL_CNN),
+    "small_imbalance": Role("figure3 figure7", subject=SMALL_CNN),
+    "small_rivals": Role("table1 table4 table5", subject=SMALL_CNN, label="CNN"),
+    "small_table3": Role("table3 audit", subject="Fashion-MNIST"),
+    "fashion_mlp": Role("table3 figure4 terms", subject="Fashion-MNIST", label="MLP with Adam"),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """One stored study, standing for one figure or table."""
+
+    item: str
+    study: str
+    points: dict[str, gt.Runs]
+    epochs: dict[str, int]  # of each point
+
+    @property
+    def stem(self) -> str:
+        return self.item if self.item == self.study else f"{self.item}-{self.study}"
+
+    @property
+    def title(self) -> str:
+        return re.sub(r"(\d)([ab]?)", lambda m: f" {m[1]}" + f"({m[2]})" * bool(m[2]), self.item).capitalize()
+
+    @property
+    def reduced(self) -> bool:
+        return not set(self.epochs.values()) <= set(ROLES[self.study].epochs)
+
+    @property
+    def scale(self) -> str:
+        return f"Reduced scale: {ROLES[self.study].subject or 'fewer epochs'}" if self.reduced else "The paper's recipe"
+
+    def scale_of(self, label: str, *objectives: str) -> str:
+        """With the runs of one objective, or the pairs of two, that finished."""
+        runs = self.points[label]
+        finished = (runs[name].to_frame().query("status == 'finished'") for name in objectives)
+        count = len(set.intersection(*(set(zip(frame["draw"], frame["seed"], strict=True)) for frame in finished)))
+        sizes = f"n = {runs.design.n:,}, {self.epochs[label]} epochs"
+        return (
+            f"{'reduced' if self.reduced else 'full'}: {sizes}, {counted(count, 'pair' if objectives[1:] else 'run')}"
+        )
+
+
+def sources(store: Store) -> Iterator[Source]:
+    stored = load_all(store)
+    for study, role in ROLES.items():
+        names = {name.partition("/")[2] or role.label: name for name in stored if name.partition("/")[0] == study}
+        # An unfinished study may not hold its baseline yet.
+        names = {label: name for label, name in sorted(names.items()) if "erm" in stored[name]}
+        epochs = {label: _epochs(store, name) for label, name in names.items()}
+        for item in role.items.split() if names else ():
+            yield Source(item, study, {label: stored[name] for label, name in names.items()}, epochs)
+
+
+def _epochs(store: Store, name: str) -> int:
+    return int(versions(store, name)[-1]["definition"]["recipe"].get("epochs", gt.Recipe().epochs))
+
+
+def number_in(label: str) -> float:
+    """The setting that a point or a shift is named after, as in "q=10" or "at 10%"."""
+    number, percent = re.findall(r"([\d.]+)(%?)", label)[-1]
+    return float(number) / (100 if percent else 1)
+
+
+def scarcity(label: str) -> str:
+    return "long-tailed imbalance" if "long_tail" in label else "step imbalance" if "step" in label else "few-shot"

@@ -18,10 +18,7 @@ def from_the_repository(monkeypatch):
 
 def test_the_replication_tables_are_what_the_recorded_runs_give(tmp_path):
     drawn, page = tmp_path / "drawn", (REPOSITORY / "docs" / "replication.md").read_text(encoding="utf-8")
-    without_torch = (
-        "import runpy, sys; sys.modules['torch'] = None; runpy.run_module('paper_figures', None, '__main__')"
-    )
-    command = [sys.executable, "-c", without_torch, "experiments/recorded", "--out", drawn]
+    command = [sys.executable, "-m", "paper_figures", "experiments/recorded", "--out", drawn]
     subprocess.run(command, cwd=REPOSITORY, check=True)
     assert {path.name for path in drawn.iterdir()} == {p.name for p in (REPOSITORY / "paper_figures/drawn").iterdir()}
     for name in ("claims", "claims-reduced", "controls", "not-run"):

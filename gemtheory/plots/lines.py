@@ -87,7 +87,8 @@ def _draw(ax: Axes, frame: pd.DataFrame, series: Mapping[str, pd.DataFrame]) -> 
             ax.plot(x, value, label=label, markevery=max(len(x) // 8, 1), **marks)
             ax.fill_between(x, low, high, color=marks["color"], alpha=0.2, linewidth=0)
         else:
-            x += 0 if numeric else 0.5 * ((index + 0.5) / len(series) - 0.5)
+            room = 0.4 * min(np.diff(sorted(points)), default=0) if numeric else 0.5  # so that no bar hides another
+            x += room * ((index + 0.5) / len(series) - 0.5)
             ax.plot(x, value, label=label, linestyle="-" if numeric else "", **marks)
             ax.vlines(x, low, high, color=marks["color"])
     if column == "epoch":

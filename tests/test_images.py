@@ -138,6 +138,7 @@ def test_a_single_convolutional_network_matches_a_plain_loop():
             nn.ReLU(),
             nn.Conv2d(4, 3, 1),
             nn.Conv2d(3, 3, 3, padding=1, groups=3),
+            nn.Conv2d(3, 3, 3, padding=1),  # by Winograd's method
             nn.MaxPool2d(3),
             nn.Conv2d(3, 6, 3, padding=(1, 2), groups=3),  # on a map smaller than its kernel
             nn.Tanh(),
@@ -154,7 +155,10 @@ def test_a_single_convolutional_network_matches_a_plain_loop():
     subject = study(
         data=gt.data.Arrays(x[:40], y[:40], x[40:], y[40:]), model=model, recipe=recipe, keep_weights=True, draws=2
     )
-    with mock.patch("gemtheory.harness.preparation.stack_width", return_value=None):
+    with (
+        mock.patch("gemtheory.harness.preparation.stack_width", return_value=None),
+        mock.patch("gemtheory.training.convolutions.WINOGRAD_CHANNEL_PAIRS", 1),
+    ):
         runs = run(subject)
     assert_matches_plain_loop(
         subject, runs, make_optimizer=lambda m: torch.optim.SGD(m.parameters(), 0.05, 0.9), clip=1

@@ -1,10 +1,12 @@
 import copy
+from unittest import mock
 
 import pytest
 import torch
 from torch import nn
 
 import gemtheory as gt
+from gemtheory.training import winograd
 from gemtheory.training.population import Single
 
 # Parameters with 100 and 10 classes, multiply-accumulates, convolutions and BatchNorm layers.
@@ -64,6 +66,51 @@ def test_a_single_networks_faster_layout_changes_no_gradient():
     single = Single(copy.deepcopy(model), torch.device("cpu"), channels_last=True)
     expected = torch.autograd.grad(model(x).sin().sum(), list(model.parameters()))
     torch.testing.assert_close(single.gradients([lambda: single(x[None]).sin().sum()]), list(expected))
+
+
+@pytest.mark.parametrize(
+    ("sides", "options", "by_winograd"),
+    [
+        ((4, 4), {}, True),
+        ((2, 6), {"bias": False}, True),
+        ((4, 3), {}, False),
+        ((4, 4), {"stride": 2}, False),
+        ((4, 4), {"dilation": 2}, False),
+        ((4, 4), {"groups": 2}, False),
+        ((4, 4), {"padding_mode": "reflect"}, False),
+    ],
+)
+def test_a_wide_convolution_keeps_its_outputs_and_gradients(sides, options, by_winograd):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(128, 256, 3, padding=1, **options).double()
+    single = Single(copy.deepcopy(layer), torch.device("cpu"), channels_last=True)
+    x = torch.randn(3, 128, *sides, dtype=torch.float64, requires_grad=True)
+    with mock.patch.object(winograd, "convolve", wraps=winograd.convolve) as convolve:
+        ours, expected = (
+            (y, *torch.autograd.grad(y.sin().sum(), [x, *module.parameters()]))
+            for y, module in ((single(x[None])[0], single.module), (layer(x), layer))
+        )
+    torch.testing.assert_close(ours, expected, rtol=0, atol=1e-11)
+    assert convolve.called == by_winograd
+
+
+def test_winograds_convolution_rounds_about_as_little_as_the_direct_one():
+    torch.manual_seed(0)
+    x, weight = torch.randn(4, 256, 4, 4).relu(), torch.randn(64, 256, 3, 3)
+    exact = nn.functional.conv2d(x.double(), weight.double(), padding=1)
+    assert (winograd.convolve(x, weight, None) - exact).norm() < 1e-6 * exact.norm()
+
+
+def test_a_strided_depthwise_layer_keeps_its_gradients_in_bfloat16():
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Conv2d(3, 8, 1), nn.Conv2d(8, 8, 3, 2, 1, groups=8)), torch.randn(4, 3, 8, 8)
+    single = Single(copy.deepcopy(model), torch.device("cpu"), channels_last=True, bfloat16=True)
+    with torch.autocast("cpu"):
+        y = single(x[None])
+    expected = torch.autograd.grad(model(x).square().sum(), list(model.parameters()))
+    assert y.dtype == torch.bfloat16
+    for ours, exact in zip(single.gradients([lambda: y.float().square().sum()]), expected, strict=True):
+        assert (ours - exact).norm() < 0.02 * exact.norm()
 
 
 def test_shuffle_interleaves_the_halves():

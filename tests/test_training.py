@@ -214,6 +214,18 @@ def test_the_compiled_step_matches_a_plain_loop(monkeypatch):
     assert compiled._KERNELS.popitem()[1] is not None
 
 
+def test_a_network_too_large_to_stack_is_compiled_alone_where_that_pays(monkeypatch, capsys):
+    monkeypatch.setitem(execution.STACK_BYTES, "cpu", 1)
+    data, recipe = gt.data.Spirals(40, 30), replace(EXACT, batch_size=20)
+    subject = exact_study(data=data, model=lambda: nn.Sequential(mlp(20, 2, 20), nn.Linear(20, 2)), recipe=recipe)
+    run(subject, progress=True)
+    assert "(singly" in capsys.readouterr().err
+    monkeypatch.setattr(execution, "COMPILE_SECONDS", -1)
+    assert_matches_plain_loop(subject, run(subject, progress=True), make_optimizer=adam)
+    assert "1 wide, compiled" in capsys.readouterr().err
+    assert compiled._KERNELS.popitem()[1] is not None
+
+
 def test_a_machine_without_a_compiler_trains_all_the_same(tmp_path):
     code = "from gemtheory.harness import execution; execution.COMPILE_SECONDS = -1; from helpers import *; run(study(), 'store')"
     environment = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "empty")}

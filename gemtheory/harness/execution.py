@@ -16,6 +16,7 @@ from gemtheory.training.job import Execution, Job
 # A stack is sized to the cache on a CPU, and to a share of a small card's memory on a GPU.
 STACK_BYTES = {"cpu": 20 << 20, "cuda": 4 << 30}
 COMPILED_STACK_BYTES = 14 << 20
+LONE_STACK_BYTES = 128 << 20  # checking a compiled step takes several copies of the state
 MAX_WIDTH = {"cpu": 256, "cuda": 2048}
 MEASURING_BYTES = {"cpu": 12 << 20, "cuda": 2 << 30}
 RESULT_BYTES = 128 << 20  # of one stack's data and per-example losses
@@ -38,7 +39,7 @@ def member_bytes(job: Job, anatomy: Anatomy) -> float:
     return 4 * anatomy.state_bytes + 2 * batch_size(job) * anatomy.activation_bytes
 
 
-def stack_width(job: Job, anatomy: Anatomy, device: torch.device) -> int | None:
+def stack_width(study: Study, job: Job, anatomy: Anatomy, device: torch.device) -> int | None:
     """None if stacking gains nothing."""
     kind, design = "cuda" if device.type == "cuda" else "cpu", job.sampler.design
     per_example = 32 + (anatomy.input_bytes if design.sampling == "fresh" else 0)
@@ -46,7 +47,16 @@ def stack_width(job: Job, anatomy: Anatomy, device: torch.device) -> int | None:
     fitting = STACK_BYTES[kind] / member_bytes(job, anatomy)
     if kind == "cpu" and anatomy.convolutional:  # a stack's grouped convolutions pay only while calls dominate
         fitting /= 4
-    return None if fitting < 2 else int(max(min(fitting, held, MAX_WIDTH[kind]), 2))
+    if fitting < 2:  # only a stack is compiled, so it may be worth making one of a single network
+        return 1 if member_bytes(job, anatomy) < LONE_STACK_BYTES and _compiles(study, job, anatomy, kind, 1) else None
+    return int(max(min(fitting, held, MAX_WIDTH[kind]), 2))
+
+
+def _compiles(study: Study, job: Job, anatomy: Anatomy, kind: str, width: int) -> bool:
+    runs = study.runs_per_objective
+    saved = runs * steps(job) * _overhead_per_step(job, anatomy, min(width, runs))
+    pays = saved > COMPILE_SECONDS * len({stop - start for start, stop in pairwise(job.batch_edges)})
+    return kind == "cpu" and job.recipe.micro_batches == 1 and not anatomy.convolutional and pays
 
 
 def choose_execution(study: Study, job: Job, anatomy: Anatomy, device: torch.device, width: int | None) -> Execution:
@@ -61,11 +71,7 @@ def choose_execution(study: Study, job: Job, anatomy: Anatomy, device: torch.dev
     }
     if width is None:
         return Execution(**execution)  # type: ignore[arg-type]
-    saved = (
-        study.runs_per_objective * steps(job) * _overhead_per_step(job, anatomy, min(width, study.runs_per_objective))
-    )
-    pays = saved > COMPILE_SECONDS * len({stop - start for start, stop in pairwise(job.batch_edges)})
-    compiled = kind == "cpu" and job.recipe.micro_batches == 1 and not anatomy.convolutional and pays
+    compiled = _compiles(study, job, anatomy, kind, width)
     if compiled:  # with Python out of the way, the cache matters more than the number of calls
         width = min(width, max(int(COMPILED_STACK_BYTES / member_bytes(job, anatomy)), 2))
     width = math.ceil(study.runs_per_objective / math.ceil(study.runs_per_objective / width))  # stacks of even size

@@ -79,7 +79,7 @@ def prepare(study: Study, sampler: Sampler, device: torch.device, width: int | N
         for name, o in study.objectives.items()
     }
 
-    width = width or stack_width(job, anatomy, device)
+    width = width or stack_width(study, job, anatomy, device)
     obstacle = "it is spread over ranks" if ranks > 1 else "one network is large enough to keep the device busy"
     notices = []
     if ranks == 1 and width is not None:

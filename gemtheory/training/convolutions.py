@@ -6,8 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gemtheory.training import winograd
 
-def put_channels_last(module: nn.Module, device: torch.device) -> None:
+# With fewer channels or a larger map, Winograd's transforms cost more than its products save.
+WINOGRAD_CHANNEL_PAIRS, WINOGRAD_PIXELS = 128 * 256, 64
+
+
+def put_channels_last(module: nn.Module, device: torch.device, bfloat16: bool) -> None:
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):
             layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -20,6 +25,9 @@ def put_channels_last(module: nn.Module, device: torch.device) -> None:
                 layer.forward = partial(_pointwise, layer)  # type: ignore[method-assign, assignment]
             elif layer.groups == layer.in_channels > 1:
                 layer.forward = partial(_depthwise, layer)  # type: ignore[method-assign, assignment]
+            elif _suits_winograd(layer) and not bfloat16:  # whose rounding the transforms would add to
+                layer.weight.data = winograd.laid_out(layer.weight.data)
+                layer.forward = partial(_wide, layer)  # type: ignore[method-assign, assignment]
 
 
 def _keep_gradient_layout(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -35,9 +43,24 @@ def _pointwise(layer: nn.Conv2d, x: Tensor) -> Tensor:
 
 
 def _depthwise(layer: nn.Conv2d, x: Tensor) -> Tensor:
-    """oneDNN has no fast gradient for a map that is smaller than the kernel, unless it comes padded."""
+    """oneDNN has no fast gradient with a stride in bfloat16, nor for an unpadded map smaller than the kernel."""
+    if layer.stride != (1, 1) and torch.is_autocast_enabled("cpu"):
+        with torch.autocast("cpu", enabled=False):
+            return _depthwise(layer, x.to(layer.weight.dtype)).to(x.dtype)
     if x.shape[-2] >= layer.kernel_size[0]:
         return nn.Conv2d.forward(layer, x)
     rows, columns = map(int, layer.padding)
     padded = F.pad(x, (columns, columns, rows, rows))
     return F.conv2d(padded, layer.weight, layer.bias, layer.stride, 0, layer.dilation, layer.groups)
+
+
+def _suits_winograd(layer: nn.Conv2d) -> bool:
+    ordinary = layer.stride == layer.padding == layer.dilation == (1, 1) and layer.groups == 1
+    return ordinary and layer.kernel_size == (3, 3) and layer.in_channels * layer.out_channels >= WINOGRAD_CHANNEL_PAIRS
+
+
+def _wide(layer: nn.Conv2d, x: Tensor) -> Tensor:
+    height, width = x.shape[-2:]
+    if x.ndim != 4 or height % 2 or width % 2 or height * width > WINOGRAD_PIXELS:
+        return nn.Conv2d.forward(layer, x)
+    return winograd.convolve(x, layer.weight, layer.bias)

@@ -88,4 +88,5 @@ def _population(job: Job, members: np.ndarray, device: torch.device, ranks: Rank
     if job.execution.stacked:
         return Stacked(modules, device)
     (module,) = modules
-    return (Replicated if ranks.size > 1 else Single)(module, device, job.execution.channels_last)
+    kind = Replicated if ranks.size > 1 else Single
+    return kind(module, device, job.execution.channels_last, job.recipe.precision == "bfloat16")

@@ -41,6 +41,8 @@ def _thin_product(left: Tensor, right: Tensor) -> Any:
     if columns <= THIN:
         right = _in_rows(right.mT)
         return torch.stack([(left * right[:, j, None]).sum(dim=2) for j in range(columns)], dim=2)
+    if len(left) == 1:  # oneDNN would copy the operands of a batch of one
+        return torch.mm(left[0], right[0])[None]
     return NotImplemented
 
 

@@ -51,6 +51,8 @@ class Optimizer:
         self, weights: list[Tensor], gradients: list[Tensor], slots: dict[str, Any], lr: Any, decay: float
     ) -> None:
         recipe, gradients = self.recipe, list(map(_laid_out_like, weights, gradients))
+        slots = slots | {name: list(map(_in_memory_order, slots[name], weights)) for name in slots.keys() - {"steps"}}
+        gradients, weights = (list(map(_in_memory_order, tensors, weights)) for tensors in (gradients, weights))
         options: dict[str, Any] = {"fused": True, "lr": lr, "weight_decay": decay, "maximize": False}
         if recipe.optimizer == "sgd":
             options |= {"momentum": recipe.momentum, "dampening": 0.0, "nesterov": recipe.nesterov}
@@ -121,3 +123,8 @@ def _laid_out_like(weight: Tensor, gradient: Tensor) -> Tensor:
     if gradient.stride() == weight.stride() or (gradient.is_contiguous() and weight.is_contiguous()):
         return gradient
     return torch.empty_like(weight).copy_(gradient)
+
+
+def _in_memory_order(tensor: Tensor, weight: Tensor) -> Tensor:
+    """A view with its axes ordered as the weight's strides are. A CPU's kernels would copy any other there and back."""
+    return tensor if weight.is_contiguous() else tensor.permute(sorted(range(weight.ndim), key=weight.stride)[::-1])

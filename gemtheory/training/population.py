@@ -110,10 +110,12 @@ class Single(Population):
 
     size = 1
 
-    def __init__(self, module: nn.Module, device: torch.device, channels_last: bool = False) -> None:
+    def __init__(
+        self, module: nn.Module, device: torch.device, channels_last: bool = False, bfloat16: bool = False
+    ) -> None:
         self.module, self.channels_last = module.to(device), channels_last
         if channels_last:
-            put_channels_last(module, device)
+            put_channels_last(module, device, bfloat16)
         self.trained = {name: value for name, value in module.named_parameters() if value.requires_grad}
         self.forward: Callable[[Tensor], Tensor] = module
 
@@ -135,8 +137,10 @@ class Single(Population):
 class Replicated(Single):
     """One network on every rank, under DDP."""
 
-    def __init__(self, module: nn.Module, device: torch.device, channels_last: bool = False) -> None:
-        super().__init__(module, device, channels_last)
+    def __init__(
+        self, module: nn.Module, device: torch.device, channels_last: bool = False, bfloat16: bool = False
+    ) -> None:
+        super().__init__(module, device, channels_last, bfloat16)
         self.forward = self.parallel = nn.parallel.DistributedDataParallel(self.module, find_unused_parameters=True)
 
     def gradients(self, objectives: Sequence[Callable[[], Tensor]]) -> Gradients:

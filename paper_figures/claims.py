@@ -13,6 +13,7 @@ from paper_figures.tables import NAMES, column_name, shown
 Rows = Iterator[list[str]]
 OURS = "ours, with its 95% interval"
 CLOSE = CLEARLY = 0.1
+SCARCE = ("figure2", "figure3")
 
 
 def lead(source: Source, label: str, gem: str, rival: str, shift: str | None = None) -> gt.Estimate:
@@ -119,8 +120,7 @@ ROWS: dict[str, Callable[[Source], Rows]] = {
     **dict.fromkeys(printed.ACCURACIES, table_rows),
     **dict.fromkeys(printed.SHIFT_GAINS, shift_rows),
     "table3": variance_rows,
-    "figure2": scarce_rows,
-    "figure3": scarce_rows,
+    **dict.fromkeys(SCARCE, scarce_rows),
     "figure4": curve_rows,
     "figure5": stability_rows,
     "figure6": spiral_rows,
@@ -138,7 +138,7 @@ def control_rows(source: Source) -> Rows:
     gem, control = (f"gem {shift}", f"clean + {shift}") if shift else ("gem", "step_matched_erm")
     for label, runs in source.points.items():
         if gem in runs and control in runs:
-            where = shift or (scarce_name(label) if source.item == "figure2" else label)
+            where = shift or (scarce_name(label) if source.item in SCARCE else label)
             difference = lead(source, label, gem, control, shift)
             yield [
                 f"{source.title}, {where}",
@@ -150,7 +150,7 @@ def control_rows(source: Source) -> Rows:
 
 
 def controls(sources: Sequence[Source]) -> Table:
-    chosen = (source for source in sources if source.item in ("figure1a", "figure1b", "figure2", "table1"))
+    chosen = (source for source in sources if source.item in (*printed.SHIFT_GAINS, *SCARCE, "table1"))
     rows = [row for source in sorted(chosen, key=lambda source: source.item) for row in control_rows(source)]
     return Table("", ["setting", "control", "GEM's accuracy over the control's", "scale", "verdict"], rows)
 

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -202,6 +203,8 @@ def main() -> None:
     """Exits with 1 when a check or a run failed, and 2 when the input or the store cannot be used."""
     warnings.formatwarning = lambda message, *where, **more: f"warning: {message}\n"
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if "OMP_WAIT_POLICY" not in os.environ:  # torch's waiting threads would spin on cores that other programs need
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     try:
         app()
     except (GemTheoryError, OSError) as error:

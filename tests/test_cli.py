@@ -21,6 +21,16 @@ def test_help_imports_nothing_heavy():
     assert not {"torch", "numpy", "pandas", "scipy", "matplotlib"} & set(loaded)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP")
+def test_the_command_shortens_openmps_spin_before_torch_loads(monkeypatch):
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")
+    Path("empty.toml").write_text("")
+    command = [sys.executable, "-m", "gemtheory", "plan", "empty.toml"]
+    assert "GOMP_SPINCOUNT = '1000'" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
 def test_analyze_a_csv(cli):
     Path("runs.csv").write_text("train_loss,test_loss\n" + "".join(f"{i / 10},{i}\n" for i in range(6)))
     result = json.loads(cli("analyze", "runs.csv", "--json")[1])

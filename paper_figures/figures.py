@@ -71,7 +71,7 @@ def spread(source: Source) -> Figure:
         shared = {"data": frame, "x": "x", "y": "test accuracy, %", "hue": "objective", "palette": COLOURS[:count]}
         sns.stripplot(**shared, dodge=True, jitter=False, size=2.5, alpha=0.4, legend=False, ax=ax)
         dodge = 0.8 - 0.8 / count  # where stripplot puts them
-        sns.pointplot(**shared, errorbar="sd", dodge=dodge, linestyle="none", marker="_", linewidth=1.2, ax=ax)
+        sns.pointplot(**shared, errorbar="sd", dodge=dodge, linestyle="none", marker="s", linewidth=1.2, ax=ax)
         ax.set(xlabel=name, title="each run, and mean ± standard deviation")
 
     return _one_legend(panels([partial(draw, *row) for row in by_scarcity(source).items()], PANEL))

@@ -14,7 +14,7 @@ import gemtheory as gt
 from experiments.benchmark import plain_cifar
 from experiments.benchmark.turns import serve
 
-TRAIN, TEST = 64 * 40, 256
+TRAIN, TEST, EPOCHS = 64 * 40, 256, 2
 CRD = {
     "optimizer": "sgd",
     "lr": 0.01,
@@ -64,8 +64,8 @@ def gem_overhead(model: str, train: plain_cifar.Split, test: plain_cifar.Split) 
 
 def images_a_second(work: Callable[[int], None]) -> float:
     """In training. A run of no epochs is subtracted, as real runs have 240 to spread that over."""
-    clock = [time.perf_counter()] + [work(epochs) or time.perf_counter() for epochs in (0, 1)]
-    return cpu_count() * TRAIN / float(np.diff(clock, 2)[0])
+    clock = [time.perf_counter()] + [work(epochs) or time.perf_counter() for epochs in (0, EPOCHS)]
+    return cpu_count() * TRAIN * EPOCHS / float(np.diff(clock, 2)[0])
 
 
 def main(contender: str, model: str, root: str) -> None:

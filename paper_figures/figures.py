@@ -32,9 +32,11 @@ def accuracies_and_gains(rows: Mapping[str, Points]) -> Figure:
     figure = panels([partial(kind, points) for points in rows.values() for kind in kinds], PANEL, len(rows))
     for index, ax in enumerate(figure.axes):
         name = list(rows)[index // 2]
-        ax.set(xlabel=name, xscale="log" if "imbalance" in name else "linear")
-        ax.set_xticks(list(rows[name]), [f"{x:g}" for x in rows[name]])
-        ax.minorticks_off()
+        ax.set_xlabel(name)
+        if len(rows[name]) > 1:
+            ax.set_xscale("log" if "imbalance" in name else "linear")
+            ax.set_xticks(list(rows[name]), [f"{x:g}" for x in rows[name]])
+            ax.minorticks_off()
         ax.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
         ax.set_ylabel("gain over ERM, points" if index % 2 else "test accuracy, %")
     return _one_legend(figure)

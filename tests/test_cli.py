@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -106,10 +107,20 @@ def test_differences_are_paired_and_keep_their_colours():
     ax, change = gt.plots.differences({5: runs}, "test_loss"), gt.difference(runs, "gem", "test_loss")
     assert change.value == pytest.approx((runs["gem"].test_loss - runs["erm"].test_loss).mean())
     assert change == gt.compare(runs)["gem", "test_loss"].difference
-    assert ax.collections[0].get_segments()[0].tolist() == [[5, change.low], [5, change.high]]
+    assert ax.collections[0].get_segments()[0][:, 1].tolist() == [change.low, change.high]
     assert ax.lines[-1].get_color() == gt.plots.sweep({5: runs}).lines[-1].get_color()
     with pytest.raises(gt.InputError, match="nothing to compare"):
         gt.plots.differences({5: runs["erm"]})
+
+
+@pytest.mark.parametrize("points", [[5], [5, 7], ["a"]])
+def test_no_interval_hides_another(points):
+    runs = run(study(objectives={"erm": gt.ERM(), "gem": gt.GEM(1, 1)}, draws=3))
+    ax = gt.plots.sweep(dict.fromkeys(points, runs))
+    places = sorted(bar[0, 0] for bars in ax.collections for bar in bars.get_segments())
+    left, right = ax.get_xlim()
+    assert len(places) == 2 * len(points) and left < places[0] and places[-1] < right
+    assert all(b - a > (right - left) / 20 for a, b in pairwise(places))
 
 
 def test_verify_passes_and_fails_with_a_broken_estimator(cli, monkeypatch):

@@ -77,7 +77,8 @@ def audit(
 def _draw(ax: Axes, frame: pd.DataFrame, series: Mapping[str, pd.DataFrame]) -> None:
     column = frame.columns[0]
     points = list(dict.fromkeys(frame[column]))
-    numeric = all(isinstance(point, Real) for point in points)
+    # A lone number gives no scale by which to set its bars apart, so it is drawn as a name.
+    numeric = column == "epoch" or (len(points) > 1 and all(isinstance(point, Real) for point in points))
     for index, (label, rows) in enumerate(series.items()):
         if rows.empty:
             continue
@@ -87,7 +88,7 @@ def _draw(ax: Axes, frame: pd.DataFrame, series: Mapping[str, pd.DataFrame]) -> 
             ax.plot(x, value, label=label, markevery=max(len(x) // 8, 1), **marks)
             ax.fill_between(x, low, high, color=marks["color"], alpha=0.2, linewidth=0)
         else:
-            room = 0.4 * min(np.diff(sorted(points)), default=0) if numeric else 0.5  # so that no bar hides another
+            room = 0.4 * min(np.diff(sorted(points))) if numeric else 0.5  # so that no bar hides another
             x += room * ((index + 0.5) / len(series) - 0.5)
             ax.plot(x, value, label=label, linestyle="-" if numeric else "", **marks)
             ax.vlines(x, low, high, color=marks["color"])
@@ -106,3 +107,4 @@ def _name_ticks(ax: Axes, labels: list[str]) -> None:
         labels = [label.partition("=")[2] for label in labels]
     slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 30 else {}
     ax.set_xticks(range(len(labels)), [literal(label) for label in labels], **slant)
+    ax.set_xlim(-0.5, len(labels) - 0.5)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import REPOSITORY, run, study
+from helpers import REPOSITORY, blobs, run, study
 
 import gemtheory as gt
 from gemtheory.rows import Rows
@@ -74,3 +74,18 @@ def test_length_and_symmetry_of_known_boundaries():
     shape = shape_of_boundaries(replace(gt.Runs.from_arrays([0, 0], [0, 0]), arrays={"probe_outputs": outputs}))
     assert shape["boundary length"] == pytest.approx([np.pi, 2], rel=0.04)
     assert shape["asymmetric area, %"] == pytest.approx([100, 0], abs=0.1)
+
+
+def test_recorded_runs_and_full_ones_are_not_mixed():
+    from experiments.record import shrink
+
+    small = study(data=gt.data.Arrays(*blobs(m=300, classes=2, features=2), n_train=30), draws=2)
+    run(small, "store")
+    (first,) = Path("store").glob("runs/*/*.npz")
+    expected = gt.decompose(run(replace(small, draws=4), "store")).gamma.value
+    shrink(first)
+    with pytest.raises(gt.StoreError, match="others only groups"):
+        gt.load("store")
+    for path in Path("store").glob("runs/*/*.npz"):
+        shrink(path)
+    assert gt.decompose(gt.load("store")).gamma.value == pytest.approx(expected)

@@ -83,7 +83,7 @@ def runs_of(store: Store, manifest: Manifest, hold: bool = True) -> Runs:
     """The stored runs that a manifest asks for, in the order objective, draw, seed."""
     stated: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in manifest["design"].items()}
     design = Design(**stated)
-    parts, size = {}, 0
+    parts, size, grouped = {}, 0, set()
     for name, objective in manifest["objectives"].items():
         intact, damaged = store.results(objective["key"])
         for path in damaged:
@@ -91,6 +91,12 @@ def runs_of(store: Store, manifest: Manifest, hold: bool = True) -> Runs:
         if intact:
             parts[name] = _joined(intact, manifest, design)
             size += sum(file.path.stat().st_size for file in intact)
+            grouped |= {"test_squares" in file.array_names for file in intact}
+    if len(grouped) > 1:
+        raise StoreError(
+            f"in {store.root}, some runs of {manifest['name']!r} hold a loss for each test example and others only "
+            "groups, as recorded results do. In a clone, `python -m experiments.record STORE` records both alike"
+        )
     if not any(map(len, parts.values())):
         raise StoreError(f"{store.root} has no finished runs of {manifest['name']!r} yet")
     runs = Runs.concatenate(parts)

@@ -107,7 +107,8 @@ def test_differences_are_paired_and_keep_their_colours():
     ax, change = gt.plots.differences({5: runs}, "test_loss"), gt.difference(runs, "gem", "test_loss")
     assert change.value == pytest.approx((runs["gem"].test_loss - runs["erm"].test_loss).mean())
     assert change == gt.compare(runs)["gem", "test_loss"].difference
-    assert ax.collections[0].get_segments()[0][:, 1].tolist() == [change.low, change.high]
+    assert ax.collections[0].get_segments()[0].tolist() == [[0.125, change.low], [0.125, change.high]]
+    assert [(tick.get_position()[0], tick.get_text()) for tick in ax.get_xticklabels()] == [(0, "5")]
     assert ax.lines[-1].get_color() == gt.plots.sweep({5: runs}).lines[-1].get_color()
     with pytest.raises(gt.InputError, match="nothing to compare"):
         gt.plots.differences({5: runs["erm"]})

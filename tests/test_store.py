@@ -1,5 +1,6 @@
 import errno
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from torch import nn
 
 import gemtheory as gt
 from gemtheory.harness import worker
+from gemtheory.harness.progress import Progress
 from gemtheory.store import archives
 from gemtheory.training.loop import Training
 
@@ -237,6 +239,22 @@ def test_an_interrupted_stack_goes_on_from_the_same_step(steps, optimizer, monke
     assert (
         len(count) == 9 and resumed.curves().equals(expected.curves()) and not list(Path("store").rglob("*.checkpoint"))
     )
+
+
+def test_a_resumed_bar_starts_at_the_checkpoint_and_counts_only_finished_networks(monkeypatch, capsys):
+    stop_after(6, monkeypatch)  # of the 9 steps of one stack of 4
+    with pytest.raises(KeyboardInterrupt):
+        run(study(), "store")
+    run(study(), "store", progress=True)
+    shown = re.findall(r"(\d+)%\|.*?\| (\d) of 4 networks done", capsys.readouterr().err)
+    assert (shown[0], shown[-1]) == (("67", "0"), ("100", "4"))
+
+
+def test_part_trained_networks_move_the_bar_but_not_its_count(capsys):
+    bar = Progress(2, 0.0, [], shown=True)
+    bar._show(1.5)
+    bar.close()
+    assert re.search(r"75%\|.*\| 0 of 2 networks done", capsys.readouterr().err.rpartition("\r")[2])
 
 
 def test_a_truncated_checkpoint_or_result_is_redone(monkeypatch, capsys, trained):

@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gemtheory.harness.execution import rough_seconds
+from gemtheory.errors import StoreError
+from gemtheory.harness.execution import rough_seconds, steps
 from gemtheory.harness.preparation import Prepared
 from gemtheory.harness.worker import Assignment
+from gemtheory.store.archives import read_array
 from gemtheory.store.layout import Store
+from gemtheory.store.workspace import Workspace
+from gemtheory.training.job import Job
 
 SINGLES_SECONDS = 1.0  # networks that train singly are handed out in groups of about this much work
 
@@ -50,3 +54,13 @@ def assignments_for(prepared: Prepared, missing: dict[str, np.ndarray], store: S
             runs = start + np.flatnonzero(mask.ravel()[start : start + size])
             if len(runs):
                 yield Assignment(key, np.stack(np.unravel_index(runs, mask.shape), axis=1), folders[key])
+
+
+def checkpointed(assignment: Assignment, job: Job) -> float:
+    """How many networks' worth of its training a checkpoint holds."""
+    path = Workspace(assignment.runs_folder).checkpoint_path(assignment.members)
+    try:
+        steps_done, _ = read_array(path, "progress")
+    except StoreError:  # there is none, or its worker will report the damage
+        return 0.0
+    return len(assignment.members) * float(steps_done) / steps(job)

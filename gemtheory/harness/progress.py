@@ -8,13 +8,23 @@ from tqdm import tqdm
 
 from gemtheory.store.workspace import Workspace
 
-BAR = "{percentage:3.0f}%|{bar}| {desc} of {total:,} networks, {elapsed} gone, {remaining} left"
+BAR = "{percentage:3.0f}%|{bar}| {desc} of {total:,} networks done, {elapsed} gone, {remaining} left"
 
 
 class Progress:
-    def __init__(self, total: int, workspaces: Sequence[Workspace], shown: bool) -> None:
+    def __init__(self, total: int, checkpointed: float, workspaces: Sequence[Workspace], shown: bool) -> None:
+        """The bar starts at `checkpointed` networks' worth, so that earlier work does not count towards its speed."""
         live = sys.stderr.isatty() or "ipykernel" in sys.modules
-        self.bar = tqdm(desc="0", total=total, bar_format=BAR, ncols=100, disable=not shown, smoothing=0, miniters=0)
+        self.bar = tqdm(
+            desc="0",
+            total=total,
+            initial=checkpointed,
+            bar_format=BAR,
+            ncols=100,
+            disable=not shown,
+            smoothing=0,
+            miniters=0,
+        )
         self.workspaces, self.done, self.closed = workspaces, 0, threading.Event()
         # A log file gets a line now and then, not two a second.
         self.watcher = threading.Thread(target=self._watch, args=(0.5 if live else 30,), daemon=True)
@@ -26,10 +36,9 @@ class Progress:
             marks = [mark for workspace in self.workspaces for mark in workspace.running().values()]
             self._show(self.done + sum(size * share for size, share in marks))
 
-    def _show(self, done: float) -> None:
-        done = max(min(done, self.bar.total), self.bar.n)
-        self.bar.set_description_str(f"{int(done):,}", refresh=False)
-        self.bar.update(done - self.bar.n)
+    def _show(self, trained: float) -> None:
+        self.bar.set_description_str(f"{self.done:,}", refresh=False)
+        self.bar.update(max(min(trained, self.bar.total) - self.bar.n, 0))
 
     def close(self) -> None:
         self.closed.set()

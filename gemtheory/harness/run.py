@@ -11,7 +11,7 @@ import torch
 from gemtheory.data.sampling import Sampler
 from gemtheory.errors import InputError
 from gemtheory.harness import capacity, dispatch, interrupts
-from gemtheory.harness.assignments import assignments_for, group_count, missing_runs
+from gemtheory.harness.assignments import assignments_for, checkpointed, group_count, missing_runs
 from gemtheory.harness.collection import Collector
 from gemtheory.harness.devices import chosen_device, cores
 from gemtheory.harness.execution import rough_seconds
@@ -162,7 +162,8 @@ class _Command:
         else:
             reports = dispatch.in_this_process(assignments, self.jobs, self.resources, self.ranks)
         total = sum(len(assignment.members) for assignment in assignments)
-        collector, bar = Collector(self.store, self.workspaces), Progress(total, self.workspaces, self.verbose)
+        earlier = sum(checkpointed(assignment, self.jobs[assignment.key]) for assignment in assignments)
+        collector, bar = Collector(self.store, self.workspaces), Progress(total, earlier, self.workspaces, self.verbose)
         try:
             with heap.held():
                 for report in reports:

@@ -93,11 +93,12 @@ def test_recorded_runs_and_full_ones_are_not_mixed():
     assert gt.decompose(gt.load("store")).gamma.value == pytest.approx(expected)
 
 
-def test_a_plain_loop_scores_the_kept_mobilenets_as_the_study_did(tmp_path):
+def test_a_plain_loop_scores_the_kept_networks_as_the_study_did(tmp_path):
     from experiments.mobilenet_rescored import STUDY, rescored
 
     root = write_cifar100(tmp_path, "parquet", pictures(100, 100), pictures(100, 100, seed=1)) / "cifar100"
-    small = gt.read_study(STUDY, {"data.root": str(root), "recipe.epochs": 2})
+    # After so few steps a MobileNetV2 all but ignores its input, and would hide wrongly prepared images.
+    small = gt.read_study(STUDY, {"data.root": str(root), "recipe.epochs": 2, "model.name": "resnet20"})
     runs = run(small, "store")
     rows = list(rescored(small, Path("store"), root))
     assert [row["objective"] for row in rows] == ["erm", "gem"]

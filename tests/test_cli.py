@@ -114,6 +114,13 @@ def test_differences_are_paired_and_keep_their_colours():
         gt.plots.differences({5: runs["erm"]})
 
 
+@pytest.mark.parametrize(("draws", "note"), [(1, " (no interval)"), (4, "")])
+def test_a_line_without_an_interval_says_so(draws, note):
+    runs = run(study(objectives={"erm": gt.ERM(), "gem": gt.GEM()}, curve_every=1, draws=draws))
+    for plot, names in {gt.plots.curves: ["erm", "gem"], gt.plots.differences: ["gem"]}.items():
+        assert plot(runs).get_legend_handles_labels()[1] == [name + note for name in names]
+
+
 @pytest.mark.parametrize("points", [[5], [5, 7], ["a"]])
 def test_no_interval_hides_another(points):
     runs = run(study(objectives={"erm": gt.ERM(), "gem": gt.GEM(1, 1)}, draws=3))

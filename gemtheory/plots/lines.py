@@ -79,10 +79,11 @@ def _draw(ax: Axes, frame: pd.DataFrame, series: Mapping[str, pd.DataFrame]) -> 
     points = list(dict.fromkeys(frame[column]))
     # A lone number gives no scale by which to set its bars apart, so it is drawn as a name.
     numeric = column == "epoch" or (len(points) > 1 and all(isinstance(point, Real) for point in points))
-    for index, (label, rows) in enumerate(series.items()):
+    for index, (title, rows) in enumerate(series.items()):
         if rows.empty:
             continue
         value, low, high = (rows[name].to_numpy(float) for name in ("value", "low", "high"))
+        label = title + " (no interval)" * bool(np.isnan(low).all())  # or it would pass for a very narrow one
         x, marks = np.array([point if numeric else points.index(point) for point in rows[column]], float), look(index)
         if column == "epoch":
             ax.plot(x, value, label=label, markevery=max(len(x) // 8, 1), **marks)

@@ -115,9 +115,10 @@ def test_differences_are_paired_and_keep_their_colours():
 
 
 @pytest.mark.parametrize(("draws", "note"), [(1, " (no interval)"), (4, "")])
-def test_a_line_without_an_interval_says_so(draws, note):
+def test_a_series_without_an_interval_says_so(draws, note):
     runs = run(study(objectives={"erm": gt.ERM(), "gem": gt.GEM()}, curve_every=1, draws=draws))
-    for plot, names in {gt.plots.curves: ["erm", "gem"], gt.plots.differences: ["gem"]}.items():
+    both = ["erm", "gem"]
+    for plot, names in {gt.plots.curves: both, gt.plots.terms: both, gt.plots.differences: ["gem"]}.items():
         assert plot(runs).get_legend_handles_labels()[1] == [name + note for name in names]
 
 

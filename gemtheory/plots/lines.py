@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from gemtheory.analysis.audit import audit_frame
 from gemtheory.analysis.summary import difference, estimate_frame, named_points
 from gemtheory.errors import InputError
-from gemtheory.plots.style import axes, literal, look, series_label, style
+from gemtheory.plots.style import axes, literal, look, noting_interval, series_label, style
 from gemtheory.runs import Runs
 
 METRICS = {
@@ -83,7 +83,7 @@ def _draw(ax: Axes, frame: pd.DataFrame, series: Mapping[str, pd.DataFrame]) -> 
         if rows.empty:
             continue
         value, low, high = (rows[name].to_numpy(float) for name in ("value", "low", "high"))
-        label = title + " (no interval)" * bool(np.isnan(low).all())  # or it would pass for a very narrow one
+        label = noting_interval(title, not np.isnan(low).all())
         x, marks = np.array([point if numeric else points.index(point) for point in rows[column]], float), look(index)
         if column == "epoch":
             ax.plot(x, value, label=label, markevery=max(len(x) // 8, 1), **marks)

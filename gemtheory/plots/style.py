@@ -36,5 +36,10 @@ def look(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)], "markersize": 3.5}
 
 
+def noting_interval(label: str, has_interval: bool) -> str:
+    """Unremarked, a missing interval would pass for a very narrow one."""
+    return label if has_interval else f"{label} (no interval)"
+
+
 def series_label(objective: str, diverged: int) -> str:
     return literal(objective) + f" ({diverged} diverged)" * bool(diverged)

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from gemtheory.analysis.decomposition import decompose
 from gemtheory.analysis.estimates import Bracket
-from gemtheory.plots.style import axes, look, series_label, style
+from gemtheory.plots.style import axes, look, noting_interval, series_label, style
 from gemtheory.runs import Runs
 
 LABELS = {
@@ -34,6 +34,7 @@ def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
     floor = min(limits, default=1.0) / 3
     for index, result in enumerate(results):
         marks = look(index)
+        title = noting_interval(series_label(result.setting.objective, result.diverged), result.gamma.low is not None)
         for row, name in enumerate(LABELS):
             term, y = getattr(result, name), row + 0.6 * ((index + 0.5) / count - 0.5)
             span = [math.nan if limit is None else max(limit, floor) for limit in (term.low, term.high)]
@@ -43,7 +44,7 @@ def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
                 )
             else:
                 ax.plot(span, [y, y], color=marks["color"])
-                label = series_label(result.setting.objective, result.diverged) if row == 0 else None
+                label = title if row == 0 else None
                 ax.plot(
                     [term.value if term.value and term.value > 0 else math.nan], [y], label=label, linestyle="", **marks
                 )

@@ -40,6 +40,11 @@ class Design:
     notices: Sequence[str] = ()
     epochs: Sequence[int] = ()  # at which curves were measured
     shifts: Sequence[str] = ()
+    # What must agree for runs to be compared or paired. None if it is not known, as for runs made elsewhere.
+    loss: str | None = None  # a loss's name, or a hash of the user's own
+    data: str | None = None  # a hash of the source and its sizes
+    test_set: str | None = None  # a hash of the test set, where all draws share one
+    root_seed: int | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)

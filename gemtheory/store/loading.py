@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gemtheory.digests import digest
 from gemtheory.errors import InputError, StoreError, unknown
 from gemtheory.rows import Rows
 from gemtheory.runs import Design, Runs
@@ -81,8 +82,7 @@ def has_runs(store: Store, manifest: Manifest) -> bool:
 
 def runs_of(store: Store, manifest: Manifest, hold: bool = True) -> Runs:
     """The stored runs that a manifest asks for, in the order objective, draw, seed."""
-    stated: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in manifest["design"].items()}
-    design = Design(**stated)
+    design = _design(manifest)
     parts, size, grouped = {}, 0, set()
     for name, objective in manifest["objectives"].items():
         intact, damaged = store.results(objective["key"])
@@ -104,6 +104,15 @@ def runs_of(store: Store, manifest: Manifest, hold: bool = True) -> Runs:
     missing = len(manifest["objectives"]) * int(np.prod([manifest[count] for count in COUNTS.values()])) - len(runs)
     notices = [f"The store lacks {missing:,} of this study's runs."] * bool(missing)
     return replace(runs, design=replace(design, notices=(*design.notices, *notices)), name=manifest["name"])
+
+
+def _design(manifest: Manifest) -> Design:
+    stated: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in manifest["design"].items()}
+    loss, data, root_seed = (manifest["definition"][name] for name in ("loss", "data", "root_seed"))
+    stated |= {"loss": loss if isinstance(loss, str) else digest(loss), "data": digest(data), "root_seed": root_seed}
+    if stated["shared_test"] and "test" in data:
+        stated["test_set"] = digest(data["test"], data.get("n_test"))
+    return Design(**stated)
 
 
 def origins(store: Store, manifest: Manifest) -> list[dict[str, Any]]:

@@ -68,7 +68,7 @@ def audit_proxy(runs: Runs, m: int | None = None, level: float = 0.95) -> ProxyA
         train_variance=terms.train_variance,
         cross_term=cross_term,
         proxy_error=terms.proxy_error,
-        relative_error=_relative_error(evidence, alpha) if evidence.units else evidence.unavailable(),
+        relative_error=evidence.unavailable() if evidence.obstacle else _relative_error(evidence, alpha),
         setting=terms.setting,
     )
 
@@ -89,11 +89,15 @@ def audit_frame(points: Runs | Mapping[Any, Runs], m: int | None = None, level: 
 def _training_proxy(evidence: Evidence, alpha: float) -> Estimate:
     """Equation 16, mean(ℓ²)/m + (1 − 1/m)·mean(ℓ)², averaged exactly over all batches of D."""
     n, m, columns = evidence.design.n, evidence.m, evidence.runs.columns
-    if not evidence.units:
+    if evidence.obstacle:
         return evidence.unavailable()
     if not (n and m and "train_loss_spread" in columns):
         return evidence.unavailable("the proxy on training batches needs each training example's loss")
-    batch, spread = min(evidence.design.batch_size or n, n), columns["train_loss_spread"]
+    batch, spread = (
+        np.minimum(columns.get("batch_size", evidence.design.batch_size or n), n),
+        columns["train_loss_spread"],
+    )
+    batch = np.where(batch > 0, batch, n)  # a learner without batches sees all of D at once
     values = columns["train_loss"] ** 2 + spread * ((1 - 1 / n) / m + (1 - 1 / m) * (1 / batch - 1 / n))
     return evidence.mean(PerRun(values)).estimate(alpha, evidence.diverged, floor=0)
 

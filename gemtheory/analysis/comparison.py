@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gemtheory.analysis.estimates import Estimate, Result
-from gemtheory.analysis.estimators import measured_mean
+from gemtheory.analysis.estimators import has_metric, measured_mean
 from gemtheory.analysis.evidence import Evidence, Setting
 from gemtheory.analysis.uncertainty import DRAWS, Uncertain, alpha_of
 from gemtheory.errors import InputError, unknown
@@ -122,7 +122,7 @@ def compare(runs: Runs, baseline: str = "erm", m: int | None = None, level: floa
     pairings = {name: Pairing(runs, name, baseline, m) for name in runs.objectives if name != baseline}
     if not pairings:
         raise InputError(f"there is nothing to compare with {baseline!r}: these runs have no other objective")
-    metrics = [metric for metric in METRICS if metric != "test_accuracy" or metric in runs.columns]
+    metrics = [metric for metric in METRICS if has_metric(runs, metric)]
     contrasts = [_contrast(pairing, name, metric, alpha) for name, pairing in pairings.items() for metric in metrics]
 
     tested = [index for index, contrast in enumerate(contrasts) if contrast.p_value is not None]

@@ -51,8 +51,8 @@ def split_variance(runs: Runs, m: int | None = None, level: float = 0.95) -> Var
     if seeds < 2:
         raise InputError("splitting the variance needs at least 2 seeds in each draw; set the study's seeds")
     complete = np.flatnonzero(whole.unit_sizes[whole.unit] == seeds * orders)
-    if len(complete) < 2 * seeds * orders:
-        none = whole.unavailable(f"fewer than 2 draws have all of their {seeds * orders} runs")
+    if whole.obstacle or len(complete) < 2 * seeds * orders:
+        none = whole.unavailable(whole.obstacle or f"fewer than 2 draws have all of their {seeds * orders} runs")
         return VarianceSplit(none, none, none, none, none, setting)
 
     evidence = Evidence(whole.runs.select(complete[np.argsort(whole.groups("draw", "seed", "order")[complete])]), m)

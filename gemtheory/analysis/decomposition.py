@@ -65,7 +65,7 @@ def decompose(runs: Runs, m: int | None = None, level: float = 0.95) -> Decompos
     """Estimate Γ = E(Ω(D,θ̂) − Ω(T,θ̂))² and its terms for test sets of `m` examples (by default, the runs' own)."""
     alpha, evidence = alpha_of(level), Evidence(runs, m)
     setting, diverged = evidence.setting(level), evidence.diverged
-    if not evidence.units:
+    if evidence.obstacle:
         none = evidence.unavailable()
         no_bounds = Bracket(None, None, none.reason, diverged)
         return Decomposition(none, none, no_bounds, no_bounds, none, none, none, none, "", setting)

@@ -8,6 +8,13 @@ from gemtheory.analysis.estimates import Estimate
 from gemtheory.analysis.evidence import Evidence, PerRun
 from gemtheory.analysis.uncertainty import DRAWS, Uncertain
 from gemtheory.intervals import MIN_VALUES_FOR_VARIANCE, bonett_interval
+from gemtheory.runs import Runs
+
+COLUMNS_OF = {
+    "gamma": ["train_loss", "test_loss"],
+    "gap": ["train_loss", "test_loss"],
+    "error_gap": ["train_accuracy", "test_accuracy"],
+}
 
 
 def gamma(evidence: Evidence) -> PerRun:
@@ -44,6 +51,10 @@ def proxy_error(evidence: Evidence) -> PerRun:
     """P − Γ: W(2L − W)."""
     train = evidence.runs.train_loss
     return PerRun(train * (2 * evidence.runs.test_loss - train), 2 * train)
+
+
+def has_metric(runs: Runs, metric: str) -> bool:
+    return all(name in runs.columns for name in COLUMNS_OF.get(metric, [metric]))
 
 
 def measured_mean(evidence: Evidence, metric: str) -> Uncertain:

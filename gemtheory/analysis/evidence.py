@@ -11,7 +11,7 @@ from gemtheory.analysis.estimates import Estimate
 from gemtheory.analysis.uncertainty import DRAWS, TEST_SET, Uncertain
 from gemtheory.errors import InputError
 from gemtheory.intervals import unseen_failure_rate
-from gemtheory.runs import Runs
+from gemtheory.runs import LOSSES_AND_ACCURACIES, Runs
 from gemtheory.tables import counted
 
 APPROXIMATE_BELOW = 30
@@ -44,11 +44,14 @@ class Setting:
     diverged: int
     level: float
     cautions: tuple[str, ...]
+    draws_known: bool = True  # if not, nothing says that the runs differ in their training sets
 
     def notes(self) -> list[str]:
         sizes = ", ".join(f"{k} = {v:,}" if v else f"{k} unknown" for k, v in (("n", self.n), ("m", self.m)))
-        counts = f"{counted(self.runs, 'run')} on {counted(self.draws, 'training set')}, {self.diverged} diverged"
-        return [f"{counts}; {sizes}.", f"Random: {self.random}.", *self.cautions]
+        counts = counted(self.runs, "run")
+        if self.draws_known:
+            counts += f" on {counted(self.draws, 'training set')}"
+        return [f"{counts}, {self.diverged} diverged; {sizes}.", f"Random: {self.random}.", *self.cautions]
 
 
 class Evidence:
@@ -134,8 +137,16 @@ class Evidence:
                 influence += by_spread[:, rows] @ np.square(deviations, out=deviations)
         return np.asarray(influence)
 
-    def unavailable(self, reason: str = "every run diverged") -> Estimate:
-        return Estimate(None, reason=reason, diverged=self.diverged)
+    @property
+    def obstacle(self) -> str | None:
+        """Why these runs say nothing about Γ, if they do not."""
+        missing = [name for name in ("train_loss", "test_loss") if name not in self.runs.columns]
+        if missing:
+            return f"Γ and its terms need both losses, and these runs have no {' or '.join(missing)}"
+        return None if self.units else "every run diverged"
+
+    def unavailable(self, reason: str | None = None) -> Estimate:
+        return Estimate(None, reason=reason or self.obstacle, diverged=self.diverged)
 
     def setting(self, level: float) -> Setting:
         return Setting(
@@ -149,6 +160,7 @@ class Evidence:
             diverged=self.diverged,
             level=level,
             cautions=(*self.design.notices, *self._cautions()),
+            draws_known=self.design.draws_known,
         )
 
     def _what_was_random(self) -> str:
@@ -185,7 +197,8 @@ class Evidence:
                 "No interval, least of all a variance's, allows for rare failed runs; a rate of up to "
                 f"{unseen_failure_rate(self.units):.2%} could have gone unseen."
             )
-        if self.units > 1 and np.ptp(self.runs.train_loss) == 0 == np.ptp(self.runs.test_loss):
+        scores = [self.runs.columns[name] for name in LOSSES_AND_ACCURACIES if name in self.runs.columns]
+        if self.units > 1 and not np.ptp(scores, axis=1).any():
             cautions.append("Every run has the same losses, so the runs give the intervals no width.")
         elif 1 < self.units < APPROXIMATE_BELOW:
             cautions.append(f"With fewer than {APPROXIMATE_BELOW} independent runs the intervals are approximate.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gemtheory.analysis.comparison import Pairing
 from gemtheory.analysis.estimates import Estimate
-from gemtheory.analysis.estimators import measured_mean
+from gemtheory.analysis.estimators import COLUMNS_OF, has_metric, measured_mean
 from gemtheory.analysis.evidence import Evidence
 from gemtheory.analysis.uncertainty import alpha_of
 from gemtheory.errors import InputError, unknown
@@ -41,9 +41,8 @@ def difference(
 def _check_metric(runs: Runs, metric: str) -> None:
     if metric not in METRICS:
         raise unknown("metric", metric, METRICS)
-    needed = {"error_gap": "train_accuracy", "gamma": "test_loss", "gap": "test_loss"}.get(metric, metric)
-    if needed not in runs.columns:
-        raise InputError(f"{metric} needs accuracies, and these runs have none")
+    if not has_metric(runs, metric):
+        raise InputError(f"{metric} needs {' and '.join(COLUMNS_OF.get(metric, [metric]))}, which these runs lack")
 
 
 def estimate_frame(

@@ -50,8 +50,10 @@ def differences(
         {column: point, "objective": name} | vars(difference(runs, name, metric, baseline))
         for point, runs in named.items()
         for name in runs.objectives
-        if name != baseline
+        if name != baseline and baseline in runs
     )
+    if frame.empty:
+        raise InputError(f"no {column} has runs of {baseline!r} and of another objective; there are {list(names)}")
     ax, rows = axes(ax), {name: frame[frame["objective"] == name] for name in names}
     ax.axhline(0, color=look(list(names).index(baseline))["color"], linewidth=0.8)
     # The baseline keeps its empty place, so that colours agree with `sweep`'s.

@@ -7,9 +7,10 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from gemtheory import plots
+from gemtheory.analysis.estimators import has_metric
 from gemtheory.plots.style import COLUMN
 from gemtheory.report.findings import baseline_of
-from gemtheory.runs import Runs
+from gemtheory.runs import LOSSES_AND_ACCURACIES, Runs
 
 
 def panels(draws: Sequence[Callable[..., Any]], size: tuple[float, float] = COLUMN, rows: int = 1) -> Figure:
@@ -23,12 +24,16 @@ def panels(draws: Sequence[Callable[..., Any]], size: tuple[float, float] = COLU
 
 
 def of_study(runs: Runs, m: int | None = None) -> Iterator[tuple[str, Figure]]:
-    accuracy = "test_accuracy" in runs.columns
-    yield "terms", panels([partial(plots.terms, runs, m)], (4.6, 3.0))
+    if has_metric(runs, "gamma"):
+        yield "terms", panels([partial(plots.terms, runs, m)], (4.6, 3.0))
     if runs.design.epochs:
-        kinds = ["gamma", *["error_gap"] * accuracy]
-        yield "curves", panels([partial(plots.curves, runs, kind) for kind in kinds])
-        yield "proxy", panels([partial(plots.audit, runs, baseline_of(runs), m)])
+        last = runs.at(runs.design.epochs[-1])
+        kinds = [kind for kind in ("gamma", "error_gap") if has_metric(last, kind)]
+        kinds = kinds or [kind for kind in LOSSES_AND_ACCURACIES if has_metric(last, kind)]
+        if kinds:
+            yield "curves", panels([partial(plots.curves, runs, kind) for kind in kinds])
+        if "gamma" in kinds:
+            yield "proxy", panels([partial(plots.audit, runs, baseline_of(runs), m)])
     if runs.design.shifts:
         yield "shifts", of_sweep({"none": runs} | {shift: runs.under(shift) for shift in runs.design.shifts})
 

@@ -29,7 +29,12 @@ def tables(
         found.append(terms.table())
         if full:
             found.append(audit_proxy(runs[objective], m, level).table())
-        if full and not terms.setting.conditional and len(set(runs[objective].columns["seed"].tolist())) > 1:
+        if (
+            full
+            and runs.design.draws_known
+            and not terms.setting.conditional
+            and len(set(runs[objective].columns["seed"].tolist())) > 1
+        ):
             found.append(split_variance(runs[objective], m, level).table())
     return found + ([compare(runs, baseline, m, level).table()] if len(runs.objectives) > 1 else [])
 

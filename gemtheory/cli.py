@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import glob
 import os
 import sys
 import warnings
@@ -34,6 +35,10 @@ SharedTest = Annotated[
     bool | None, Option("--shared-test/--fresh-test", help="Whether a file's runs share one test set.")
 ]
 FixedTrain = Annotated[bool, Option("--fixed-train", help="A file's runs all share one training set.")]
+Folds = Annotated[int | None, Option(metavar="K", help="A file's runs are K-fold cross-validation, perhaps repeated.")]
+TestShare = Annotated[float | None, Option(help="A file's runs are random splits with this share for testing.")]
+History = Annotated[bool | None, Option(help="Whether a file's rows count epochs, where that is ambiguous.")]
+KeepUnfinished = Annotated[bool, Option("--keep-unfinished", help="Read crashed and running runs as they stand.")]
 Decimal = Annotated[str | None, Option(help="A CSV's decimal mark, where that is ambiguous.")]
 
 
@@ -58,8 +63,6 @@ def run(
     checkpoint_seconds: Annotated[float, Option(help="Time between a long run's checkpoints.")] = 60,
 ) -> None:
     """Train what the store lacks of a study, and print its analysis."""
-    import os
-
     from gemtheory.harness.run import run
 
     index, _, count = part.partition("/")
@@ -73,7 +76,10 @@ def run(
 
 @app.command()
 def analyze(
-    source: Annotated[Path, Argument(metavar="FILE_OR_STORE", help="A store, or runs in CSV, Parquet or NPZ.")],
+    sources: Annotated[
+        list[str],
+        Argument(metavar="FILES_OR_STORE", help="A store; or runs or histories in CSV, JSON, Parquet or NPZ files."),
+    ],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     full: Annotated[bool, Option("--full", help="Add the proxy audit and the variance split to the tables.")] = False,
     study: StudyName = None,
@@ -83,6 +89,10 @@ def analyze(
     columns: ColumnNames = None,
     shared_test: SharedTest = None,
     fixed_train: FixedTrain = False,
+    folds: Folds = None,
+    test_share: TestShare = None,
+    history: History = None,
+    keep_unfinished: KeepUnfinished = False,
     decimal: Decimal = None,
 ) -> None:
     """Decompose Γ for each objective, and compare the objectives."""
@@ -90,7 +100,18 @@ def analyze(
 
     from gemtheory.report import findings
 
-    studies = _runs(source, study, columns, shared_test=shared_test, fixed_train=fixed_train, decimal=decimal)
+    studies = _runs(
+        sources,
+        study,
+        columns,
+        shared_test=shared_test,
+        fixed_train=fixed_train,
+        folds=folds,
+        test_share=test_share,
+        history=history,
+        keep_unfinished=keep_unfinished,
+        decimal=decimal,
+    )
     if not as_json:
         return _print_analyses(studies, m=m, level=level, baseline=baseline, full=full)
     results = {name: findings.as_json(runs, m, level, baseline) for name, runs in studies.items()}
@@ -99,7 +120,9 @@ def analyze(
 
 @app.command()
 def plan(
-    source: Annotated[Path, Argument(metavar="STUDY_OR_PILOT", help="A study in TOML, or a pilot's store or file.")],
+    sources: Annotated[
+        list[str], Argument(metavar="STUDY_OR_PILOT", help="A study in TOML, or a pilot's store or files.")
+    ],
     precision: Annotated[float, Option(help="The wanted half-width, as a share of the value.")] = 0.1,
     effect: Annotated[float | None, Option(help="A difference from the baseline to detect.")] = None,
     metric: Annotated[str, Option(help="gamma, gap, test_loss or test_accuracy.")] = "gamma",
@@ -109,20 +132,37 @@ def plan(
     baseline: Baseline = None,
     columns: ColumnNames = None,
     shared_test: SharedTest = None,
+    fixed_train: FixedTrain = False,
+    folds: Folds = None,
+    test_share: TestShare = None,
+    history: History = None,
+    keep_unfinished: KeepUnfinished = False,
     decimal: Decimal = None,
     overrides: Overrides = None,
     points: Points = None,
     device: Device = None,
 ) -> None:
     """State a study's cost; or, from a pilot, the draws and time that a precision or an effect needs."""
-    if source.suffix.lower() == ".toml":
+    if len(sources) == 1 and sources[0].lower().endswith(".toml"):
         from gemtheory.harness.cost import cost
 
-        return print(cost(_study(source, overrides, points), device))
+        return print(cost(_study(Path(sources[0]), overrides, points), device))
     from gemtheory.analysis.planning import plan
     from gemtheory.report.findings import baseline_of
 
-    for name, runs in _runs(source, study, columns, shared_test=shared_test, decimal=decimal).items():
+    studies = _runs(
+        sources,
+        study,
+        columns,
+        shared_test=shared_test,
+        fixed_train=fixed_train,
+        folds=folds,
+        test_share=test_share,
+        history=history,
+        keep_unfinished=keep_unfinished,
+        decimal=decimal,
+    )
+    for name, runs in studies.items():
         result = plan(runs, precision, effect, metric=metric, baseline=baseline_of(runs, baseline), power=power, m=m)
         print(f"== {name} ==\n{result}\n")
 
@@ -175,8 +215,9 @@ def _study(path: Path, overrides: list[str] | None, points: list[str] | None) ->
     return study
 
 
-def _runs(source: Path, study: str | None, columns: list[str] | None, **options: Any) -> "dict[str, Runs]":
-    if source.is_dir():
+def _runs(sources: list[str], study: str | None, columns: list[str] | None, **options: Any) -> "dict[str, Runs]":
+    source = Path(sources[0])
+    if len(sources) == 1 and source.is_dir():
         from gemtheory.store.layout import Store
         from gemtheory.store.loading import load_all
 
@@ -188,7 +229,23 @@ def _runs(source: Path, study: str | None, columns: list[str] | None, **options:
 
     if not all("=" in column for column in columns or ()):
         raise InputError("--column is written ROLE=NAME, such as test_loss=val_loss")
-    return {source.name: read_runs(source, dict(column.split("=", 1) for column in columns or ()), **options)}
+    runs = read_runs(_by_objective(sources), dict(column.split("=", 1) for column in columns or ()), **options)
+    return {source.name if len(sources) == 1 else f"{len(sources)} files": runs}
+
+
+def _by_objective(sources: list[str]) -> list[str] | dict[str, list[str]]:
+    """Arguments written NAME=PATTERN as a dict. A path may itself hold "=", as in lr=0.1/metrics.csv."""
+    named: dict[str, list[str]] = {}
+    plain = []
+    for source in sources:
+        name, equals, pattern = source.partition("=")
+        if equals and "/" not in name and not (Path(source).exists() or glob.glob(source, recursive=True)):  # noqa: PTH207
+            named.setdefault(name, []).append(pattern)
+        else:
+            plain.append(source)
+    if named and plain:
+        raise InputError(f"write all files as NAME=PATTERN or none, but {plain[0]} has no name; put patterns in quotes")
+    return named or plain
 
 
 def _print_analyses(studies: "dict[str, Runs]", **options: Any) -> None:

@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from gemtheory.errors import GemTheoryError, InputError, RunsFailed, unknown
+from gemtheory.symbols import writable
 
 if TYPE_CHECKING:
     from gemtheory.runs import Runs
@@ -28,7 +29,7 @@ Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", hel
 Points = Annotated[list[str] | None, Option("--point", help="Only this point of a sweep.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA, if there is a card.")]
 StudyName = Annotated[str | None, Option("--study", help="One study or sweep of a store. By default, all.")]
-TestSize = Annotated[int | None, Option("--m", help="The test set size that Γ is for. By default, the runs' own.")]
+TestSize = Annotated[int | None, Option("--m", help="The test set size that Gamma is for. By default, the runs' own.")]
 Baseline = Annotated[str | None, Option(help="The objective to compare with. By default erm, or the first.")]
 ColumnNames = Annotated[list[str] | None, Option("--column", metavar="ROLE=NAME", help="Such as test_loss=val_loss.")]
 SharedTest = Annotated[
@@ -95,7 +96,7 @@ def analyze(
     keep_unfinished: KeepUnfinished = False,
     decimal: Decimal = None,
 ) -> None:
-    """Decompose Γ for each objective, and compare the objectives."""
+    """Decompose Gamma, the mean squared gap, for each objective, and compare the objectives."""
     import json
 
     from gemtheory.report import findings
@@ -253,17 +254,19 @@ def _print_analyses(studies: "dict[str, Runs]", **options: Any) -> None:
 
     for name, runs in studies.items():
         tables = "\n\n".join(table.text() for table in findings.tables(runs, **options))
-        print(f"== {name} ==\n" * (len(studies) > 1) + tables + "\n")
+        if len(studies) > 1:
+            print(f"== {name} ==")
+        print(tables + "\n")
 
 
 def main() -> None:
     """Exits with 1 when a check or a run failed, and 2 when the input or the store cannot be used."""
     warnings.formatwarning = lambda message, *where, **more: f"warning: {message}\n"
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if "OMP_WAIT_POLICY" not in os.environ:  # torch's waiting threads would spin on cores that other programs need
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     try:
         app()
     except (GemTheoryError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(writable(f"error: {error}"), file=sys.stderr)
         sys.exit(1 if isinstance(error, RunsFailed) else 2)

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gemtheory.symbols import writable
+
 MISSING = "n/a"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
@@ -39,18 +41,23 @@ class Table:
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
 
+    def __str__(self) -> str:
+        return self.text()
+
     def text(self) -> str:
+        """Aligned columns. Symbols that the terminal cannot show are spelt out."""
         from rich.cells import cell_len
 
-        lines = [self.header, *self.rows] if self.rows else []
+        lines = [list(map(writable, line)) for line in (self.header, *self.rows)] if self.rows else []
         widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
         body = [
             "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
             for line in lines
         ]
-        body[1:1] = ["  ".join("-" * width for width in widths)] if body else []
-        notes = [textwrap.fill(note, 110, initial_indent="* ", subsequent_indent="  ") for note in self.notes]
-        return "\n".join([self.title, *body, *notes])
+        if body:
+            body.insert(1, "  ".join("-" * width for width in widths))
+        notes = [textwrap.fill(writable(note), 110, initial_indent="* ", subsequent_indent="  ") for note in self.notes]
+        return "\n".join([writable(self.title), *body, *notes])
 
     def html(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:

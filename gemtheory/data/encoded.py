@@ -16,11 +16,13 @@ from tqdm import tqdm
 
 from gemtheory.data import examples
 from gemtheory.data.examples import Examples
+from gemtheory.data.pixels import VERSION, as_shown, has_16_bits
 from gemtheory.errors import InputError, first_line
 from gemtheory.files import cache_folder, replacing
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF")  # some of Pillow's others start outside programs
 CHUNK = 256
+BRIGHTEST_OF_12_BITS = 15  # once they are scaled as if they were 16
 
 
 class EncodedImages(ABC):
@@ -36,11 +38,13 @@ class EncodedImages(ABC):
     def name(self, index: int) -> str: ...
 
     def __getitem__(self, index: int) -> Image.Image:
+        return self.decoded(index)[0]
+
+    def decoded(self, index: int) -> tuple[Image.Image, bool]:
+        """The image in RGB, and whether its file has 16 bits for each pixel."""
         try:
-            image = Image.open(io.BytesIO(self.content(index)), formats=FORMATS)
-            if image.mode.startswith("I;16"):  # converting would clip it, not scale it
-                return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
-            return image.convert("RGB")
+            stored = Image.open(io.BytesIO(self.content(index)), formats=FORMATS)
+            return as_shown(stored).convert("RGB"), has_16_bits(stored)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             reason = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
             raise InputError(f"cannot read the image {self.name(index)}: {reason}") from None
@@ -66,6 +70,7 @@ class ImagePaths(EncodedImages):
 
 def opened(state: str, locate: Callable[[], tuple[EncodedImages, np.ndarray]]) -> Examples:
     """The images and labels that `locate` gives. What is learnt about them is cached under `state`."""
+    state = f"{VERSION}-{state}"
     # One command at a time fills the cache, as the first to finish discards the file that all would be reading.
     cached = any((cache_folder() / f"images-{state}{suffix}").exists() for suffix in (".npz", ".digest"))
     with nullcontext() if cached else FileLock(cache_folder() / f"images-{state}.lock"):
@@ -97,10 +102,14 @@ def _decode_all(images: EncodedImages) -> tuple[np.ndarray | None, str]:
     fits = len(images) * 3 * width * height <= examples.IN_MEMORY_BYTES
     pixels = np.empty((len(images), 3, height, width), np.uint8) if fits else None
 
+    brightest_of_16_bits = []
+
     def decode(start: int) -> tuple[bool, bytes]:
         hasher, uniform = hashlib.sha256(), True
         for index in range(start, min(start + CHUNK, len(images))):
-            image = images[index]
+            image, sixteen_bits = images.decoded(index)
+            if sixteen_bits:
+                brightest_of_16_bits.append(np.asarray(image).max())
             uniform &= image.size == (width, height)
             if pixels is not None and uniform:
                 pixels[index] = np.asarray(image).transpose(2, 0, 1)
@@ -112,4 +121,9 @@ def _decode_all(images: EncodedImages) -> tuple[np.ndarray | None, str]:
         uniform, digests = zip(
             *tqdm(threads.map(decode, starts), "Reading images", len(starts), delay=2, mininterval=2), strict=True
         )
-    return pixels if all(uniform) else None, hashlib.sha256(b"".join(digests)).hexdigest()
+    if len(brightest_of_16_bits) == len(images) and max(brightest_of_16_bits) <= BRIGHTEST_OF_12_BITS:
+        raise InputError(
+            f"the 16-bit images, such as {images.name(0)}, all stay below 4,096, so they would be nearly black; scale "
+            "them to the range from 0 to 65,535, or give the values as arrays"
+        )
+    return pixels if all(uniform) else None, hashlib.sha256(bytes([VERSION]) + b"".join(digests)).hexdigest()

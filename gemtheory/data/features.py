@@ -5,45 +5,63 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from PIL import Image
 from tqdm import tqdm
 
-from gemtheory import models
+from gemtheory.data.backbones import Backbone, load_backbone
 from gemtheory.data.examples import Examples
-from gemtheory.data.sampling import Images
-from gemtheory.data.transforms import PerImage, Standardise, measuring_transform
 from gemtheory.digests import digest
+from gemtheory.errors import InputError, first_line
 from gemtheory.files import cache_folder, replacing
-from gemtheory.recipe import Augmentation
 from gemtheory.seeds import seed_globals
 
 
 @torch.no_grad()
-def frozen_features(splits: Sequence[Examples], backbone: Any, size: int, statistics: Images) -> list[Examples]:
-    """The outputs, in evaluation mode, for whole images resized to `size`. They are cached by content."""
+def frozen_features(splits: Sequence[Examples], name_or_factory: Any, size: int | None) -> list[Examples]:
+    """The outputs, in evaluation mode, for images prepared as the backbone expects. They are cached by content."""
     seed_globals(0)
-    network: nn.Module = backbone() if callable(backbone) else models.build(f"timm/{backbone}", 0, pretrained=True)
-    network.eval()
+    backbone = load_backbone(name_or_factory, size)
+    identity = _identity(backbone)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    standardise, resize = Standardise(statistics, torch.float32, device), measuring_transform(Augmentation(size=size))
-    # The weights and a rounded response stand for the backbone, whose code may have been edited.
-    response = network(torch.rand(1, 3, size, size)).double().abs().sum()
-    identity = digest(size, f"{response:.3e}", *(tensor.float().numpy() for tensor in network.state_dict().values()))
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    backbone.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     result = []
     for examples in splits:
         path = cache_folder() / f"features-{digest(identity, examples.digest)}.npy"
         if not path.exists():
-            images, parts, step = PerImage(examples.inputs, resize), [], 256 if device.type == "cuda" else 8
-            for start in tqdm(range(0, len(examples), step), "Backbone features", delay=2, mininterval=2):
-                batch = torch.stack([images[row, 0] for row in range(start, min(start + step, len(examples)))])
-                inputs = standardise(batch.to(device).expand(-1, 3, -1, -1)).contiguous(
-                    memory_format=torch.channels_last
-                )
-                parts.append(network(inputs).flatten(1).cpu())
+            features = _features(backbone, examples, device)
             with replacing(path) as file:
-                np.save(file, torch.cat(parts).numpy())
+                np.save(file, features)
         # The features' last bits depend on the hardware; their origin does not.
         result.append(Examples(np.load(path), examples.targets, origin=path.stem))
     return result
+
+
+def _identity(backbone: Backbone) -> str:
+    """The preprocessing, the weights, and a rounded response that stands for the code, which may have been edited."""
+    probe = backbone.prepared(_image(np.random.default_rng(0).integers(0, 256, (3, 48, 48), np.uint8)))[None]
+    try:
+        response = backbone.network(probe).double().abs().sum()
+    except (AssertionError, RuntimeError, AttributeError) as error:
+        raise InputError(
+            f"the backbone must turn images of shape {tuple(probe.shape)} into one tensor, but: {first_line(error)}; "
+            "check backbone_size"
+        ) from error
+    weights = (tensor.float().numpy() for tensor in backbone.network.state_dict().values())
+    return digest(repr(backbone.transform), f"{response:.3e}", *weights)
+
+
+def _features(backbone: Backbone, examples: Examples, device: torch.device) -> np.ndarray:
+    parts, step = [], 256 if device.type == "cuda" else 8
+    for start in tqdm(range(0, len(examples), step), "Backbone features", delay=2, mininterval=2):
+        rows = range(start, min(start + step, len(examples)))
+        batch = torch.stack([backbone.prepared(_image(examples.inputs[row])) for row in rows])
+        parts.append(backbone.network(batch.to(device, memory_format=torch.channels_last)).flatten(1).cpu())
+    return torch.cat(parts).numpy()
+
+
+def _image(item: Any) -> Image.Image:
+    """From a PIL image, or from 8-bit pixels [C, H, W]."""
+    if isinstance(item, Image.Image):
+        return item
+    return Image.fromarray(item[0] if len(item) == 1 else item.transpose(1, 2, 0))

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from gemtheory.data.backbones import IMAGENET_MEAN, IMAGENET_STD
 from gemtheory.data.examples import IN_MEMORY_BYTES, Examples
 from gemtheory.data.features import frozen_features
 from gemtheory.data.sampling import Images, PoolSampler, PoolSource, Sampler
@@ -19,7 +20,7 @@ from gemtheory.errors import InputError, first_line
 from gemtheory.files import cache_folder
 from gemtheory.settings import Count
 
-IMAGENET_STATISTICS = Images((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+IMAGENET_STATISTICS = Images(IMAGENET_MEAN, IMAGENET_STD)
 
 
 class Splits(NamedTuple):
@@ -34,12 +35,13 @@ _OPEN: WeakValueDictionary[tuple[str, str], Examples] = WeakValueDictionary()  #
 class ImageSource(PoolSource):
     """Images in the folder `root`, or downloaded by torchvision if there is none.
 
-    A `backbone` (a timm name, or a factory) is frozen, and its features at `backbone_size` pixels become the inputs.
+    A `backbone` (a timm name, or a factory) is frozen, and its features become the inputs. It sees the images as its
+    weights were published to, except that `backbone_size` may set another side.
     """
 
     root: Path | None = None
     backbone: Any = field(default=None, kw_only=True)
-    backbone_size: Count = field(default=224, kw_only=True)
+    backbone_size: Count | None = field(default=None, kw_only=True)
 
     statistics: ClassVar[Images] = IMAGENET_STATISTICS
     classes: ClassVar[int | None] = None
@@ -69,7 +71,7 @@ class ImageSource(PoolSource):
             raise InputError(f"{root} has labels {labels[0]} to {labels[-1]}, but {name} has {self.classes} classes")
         if self.backbone is None:
             return PoolSampler(self, train, test, self.statistics, self.classes or len(labels))
-        train, test = frozen_features([train, test], self.backbone, self.backbone_size, IMAGENET_STATISTICS)
+        train, test = frozen_features([train, test], self.backbone, self.backbone_size)
         return PoolSampler(self, train, test, None, self.classes or len(labels))
 
     def reading_options(self) -> list[Any]:
@@ -82,9 +84,7 @@ class ImageSource(PoolSource):
         blank = np.zeros(shape, np.uint8)
         if self.backbone is not None:
             one = Examples(blank[None], np.zeros(1))
-            blank = np.asarray(
-                frozen_features([one], self.backbone, self.backbone_size, IMAGENET_STATISTICS)[0].inputs
-            )[0]
+            blank = np.asarray(frozen_features([one], self.backbone, self.backbone_size)[0].inputs)[0]
         repeated = [np.broadcast_to(blank, (size, *blank.shape)) for size in sizes]
         repeated = [inputs.copy() if inputs.nbytes <= IN_MEMORY_BYTES else inputs for inputs in repeated]
         train, test = (Examples(inputs, np.arange(len(inputs)) % self.classes, "blank") for inputs in repeated)

@@ -2,11 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 MIN_VALUES_FOR_VARIANCE = 5
+MOST_STRETCH = 1.3
+ASSUMED_KURTOSIS = 9  # an exponential law's
+
+Kind = Literal["mean", "paired", "term"]
 
 
 @dataclass(frozen=True)
@@ -32,19 +37,22 @@ class MeanError:
         third, fourth = float(squares @ deviations) / count, float(squares @ squares) / count
         return cls(count, scale * math.sqrt(second / (count - 1)), third / second**1.5, fourth / second**2)
 
-    def distances(self, alpha: float, cautious: bool = False) -> tuple[float, float]:
-        """From the mean down and up to the limits of the hull of Student's and Hall's 1 − α intervals.
+    def stretches(self, alpha: float, kind: Kind = "mean") -> tuple[float, float]:
+        """By what factors the lower and the upper half of Student's 1 − α interval grow.
 
-        Differences and variances are `cautious`: a long tail can lie unseen, whatever the sample's skewness. They
-        trust the skewness less and widen with the kurtosis, by constants that were chosen on the oracles.
+        A "mean" gets the hull of Student's interval and Hall's. A "paired" difference has no reason to be skewed, so
+        its sample skewness is trusted less. A "term", which is a variance or a difference of squares, is skewed
+        whatever the sample shows, and also widens with the kurtosis, by constants chosen on the example oracles.
         """
-        t = -float(stdtrit(self.count - 1, alpha / 2))
+        t = student_quantile(alpha, self.count - 1)
         c = self.skewness / math.sqrt(self.count)
-        down, up = max(t, _hall(t, c)), max(t, -_hall(-t, c))
-        if cautious:
-            widening = 1 + min(3 * self.kurtosis, 10) / max(self.count, 10)
-            down, up = min(down, 1.3 * t) * widening, min(up, 1.3 * t) * widening
-        return self.standard_error * down, self.standard_error * up
+        if t <= 0:
+            return 1.0, 1.0
+        down, up = max(1, _hall(t, c) / t), max(1, -_hall(-t, c) / t)
+        if kind == "mean":
+            return down, up
+        widening = 1 + min(3 * self.kurtosis, 10) / max(self.count, 10) if kind == "term" else 1
+        return min(down, MOST_STRETCH) * widening, min(up, MOST_STRETCH) * widening
 
 
 def _hall(x: float, c: float) -> float:
@@ -58,10 +66,22 @@ def normal_quantile(alpha: float) -> float:
     return -float(ndtri(alpha / 2))
 
 
-def mean_interval(values: np.ndarray, alpha: float = 0.05) -> tuple[float, float]:
+def student_quantile(alpha: float, degrees_of_freedom: float) -> float:
+    """t such that ±t holds 1 − α of Student's law."""
+    return -float(stdtrit(degrees_of_freedom, alpha / 2))
+
+
+def mean_interval(values: np.ndarray, alpha: float = 0.05, kind: Kind = "mean") -> tuple[float, float]:
     """The t–Hall hull for the mean of `values` [R], R ≥ 2."""
-    down, up = MeanError.of(values).distances(alpha)
-    return float(values.mean()) - down, float(values.mean()) + up
+    error, mean = MeanError.of(values), float(values.mean())
+    half_width = error.standard_error * student_quantile(alpha, error.count - 1)
+    down, up = error.stretches(alpha, kind)
+    return mean - half_width * down, mean + half_width * up
+
+
+def long_tail_factor(count: int, alpha: float) -> float:
+    """The upper limit of a variance over its estimate from `count` values, if their law has the assumed kurtosis."""
+    return math.exp(normal_quantile(alpha) * math.sqrt((ASSUMED_KURTOSIS - (count - 3) / (count - 1)) / count))
 
 
 def bonett_interval(values: np.ndarray, alpha: float = 0.05) -> tuple[float, float]:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import gemtheory as gt
-from gemtheory.intervals import MeanError
+from gemtheory.intervals import mean_interval
 from gemtheory.plots.boundaries import probability_maps
 from gemtheory.report.figures import panels
 
@@ -45,6 +45,5 @@ def shape_differences(runs: gt.Runs) -> dict[str, tuple[float, gt.Estimate]]:
     results = {}
     for name in erm:
         change = gem[name] - erm[name]
-        down, up = MeanError.of(change).distances(0.05, cautious=True)
-        results[name] = erm[name].mean(), gt.Estimate(change.mean(), change.mean() - down, change.mean() + up)
+        results[name] = erm[name].mean(), gt.Estimate(change.mean(), *mean_interval(change, kind="paired"))
     return results

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
 import gemtheory as gt
+from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.metrics import measured_mean
 from gemtheory.intervals import bonett_interval, mean_interval
 from gemtheory.oracles import EXAMPLES
 from gemtheory.report import findings
@@ -54,15 +55,29 @@ def test_estimates_are_the_formulas(m):
     assert not hasattr(result.train_variance, "value") and result.m == size
 
 
-def test_a_shared_test_set_adds_its_own_error():
-    train, test = losses()
-    test = test * 0.1 + test[0]
-    gap, deviations = train - test.mean(1), test - test.mean(1, keepdims=True)
-    influence = np.mean(-2 * gap[:, None] * deviations, axis=0)
-    down = [values.mean() - mean_interval(values)[0] for values in (gap**2, influence)]
-    shared, fresh = (gt.decompose(gt.Runs.from_arrays(train, test, flag)).gamma for flag in (True, False))
-    assert shared.low == pytest.approx(np.mean(gap**2) - np.hypot(*down))
-    assert shared.high - shared.low > 3 * (fresh.high - fresh.low)
+@pytest.mark.parametrize(("count", "size", "tolerance"), [(6, 40, 1e-9), (60, 4000, 0.01)])
+def test_a_shared_test_set_has_the_two_way_variance(count, size, tolerance):
+    rng = np.random.default_rng(0)
+    test = 50 + rng.normal(size=(count, size)) + rng.normal(0, 0.4, size) + rng.normal(0, 0.01, (count, 1))
+    residuals = test - test.mean(0) - test.mean(1, keepdims=True) + test.mean()
+    interaction = np.sum(residuals**2) / ((count - 1) * (size - 1)) / test.size
+    of_runs, of_examples = stats.sem(test.mean(1)) ** 2, stats.sem(test.mean(0)) ** 2
+    variance = of_runs + of_examples - interaction
+    mean = measured_mean(Evidence(gt.Runs.from_arrays(np.zeros(count), test, True)), "test_loss")
+    assert sum(mean.variances.values()) == pytest.approx(variance, rel=tolerance)
+    satterthwaite = variance**2 / (of_runs**2 / (count - 1) + of_examples**2 / (size - 1))
+    assert mean.degrees_of_freedom == pytest.approx(satterthwaite, rel=2 * tolerance)
+
+
+def test_limits_keep_to_the_range_and_a_negative_square_is_explained():
+    skewed = np.array([40, 5, 12, 20, 2, 6, 90, 3, 1000, 350])
+    runs = gt.Runs.from_arrays(np.zeros(10), skewed, test_accuracy=1 - skewed / 1000)
+    assert gt.estimate(runs, "test_loss").low == 0 and gt.estimate(runs, "test_accuracy").high == 1
+    assert gt.estimate(gt.Runs.from_arrays(np.zeros(10), skewed - 3), "test_loss").low < 0  # such as a log-density
+    test = losses()[1]
+    result = gt.decompose(gt.Runs.from_arrays(test.mean(1), test))
+    assert result.squared_gap.value < 0 == result.squared_gap.low < result.squared_gap.high
+    assert "estimated below zero" in str(result)
 
 
 def test_seeds_of_one_draw_count_as_one():
@@ -150,25 +165,6 @@ def test_analysis_does_not_copy_the_losses():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2000 * 5000 * 4 / 3
-
-
-@pytest.mark.parametrize(
-    ("difference", "verdict"), [(-0.05, "better"), (0.05, "worse"), (0, "no difference larger than")]
-)
-def test_verdicts(difference, verdict):
-    comparison = gt.compare(paired(difference))
-    assert all(contrast.verdict.startswith(verdict) for contrast in comparison.contrasts)
-    assert comparison["gem", "test_loss"].difference.covers(difference)
-
-
-def test_holm_is_over_the_whole_table_and_p_agrees_with_the_interval():
-    runs = paired(0.003)
-    frame = gt.compare(runs).to_frame()
-    assert frame["p_holm"].tolist() == pytest.approx(multipletests(frame["p_value"], method="holm")[1])
-    assert 1e-6 < frame["p_value"][2] < 0.5
-    assert gt.compare(runs, level=1 - frame["p_value"][2])["gem", "test_loss"].difference.low == pytest.approx(
-        0, abs=1e-9
-    )
 
 
 def test_pairs_are_matched_by_draw_not_by_row():

@@ -5,7 +5,6 @@ import pytest
 
 import gemtheory as gt
 from gemtheory.analysis import estimators
-from gemtheory.analysis.comparison import Pairing
 from gemtheory.analysis.evidence import Evidence, PerRun
 from gemtheory.oracles import EXAMPLES
 
@@ -37,7 +36,7 @@ def test_coverage_of_paired_differences(design):
     truth, covered = pair["gem"].exact().gamma - pair["erm"].exact().gamma, 0
     for seed in range(STUDIES):
         runs = gt.Runs.concatenate({name: one.run(30, root_seed=seed, **DESIGNS[design]) for name, one in pair.items()})
-        covered += Pairing(runs, "gem", "erm", 3).difference("gamma")[0].estimate(0.05).covers(truth)
+        covered += gt.difference(runs, "gem", "gamma", m=3).covers(truth)
     assert covered / STUDIES >= LEAST
 
 
@@ -54,7 +53,9 @@ def test_theorem_check_fails_without_the_correction_for_evaluation_size(monkeypa
 
 
 def test_coverage_fails_without_the_shared_test_sets_error(monkeypatch):
-    monkeypatch.setattr(Evidence, "_influence", lambda self, by_loss, *_: np.zeros((len(by_loss), 2)))
+    monkeypatch.setattr(
+        Evidence, "_influence", lambda self, statistics, _: (np.zeros((len(statistics), self.units, 2)), 0)
+    )
     assert coverage("G1", "shared", draws=100) < 0.8
 
 

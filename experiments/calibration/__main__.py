@@ -1,6 +1,6 @@
-"""Measure coverage, record it in coverage.csv, and rewrite the table in docs/coverage.md.
+"""Measure coverage and power, record them in coverage.csv, and rewrite the table in docs/coverage.md.
 
-python -m experiments.calibration [--table-only] [--jobs N]
+python -m experiments.calibration [--table-only] [--jobs N] [--store FOLDER]
 """
 
 import argparse
@@ -10,49 +10,69 @@ from pathlib import Path
 import pandas as pd
 from joblib import Parallel, delayed
 
-from experiments.calibration import on_networks, on_oracles
+from experiments.calibration import on_differences, on_networks, on_oracles, on_tables
 from experiments.documents import replace_block
 from gemtheory.tables import Table
 
 RECORD = Path(__file__).with_name("coverage.csv")
-STUDIES = {10: 2000, 30: 2000, 100: 1000}  # repetitions, by the number of draws in each
-METHODS = ("ours", "t", "percentile", "bca")
+DRAWS = (5, 10, 30, 100)
+MEANS = ("Γ", "gap", "training loss", "test loss", "error gap", "test accuracy", "proxy", "proxy − Γ")
+PAIRED = ("paired Γ", "paired gap", "paired test loss", "paired test accuracy")
+ROWS = {  # the designs and quantities of each
+    "Paired: normal differences": (["normal differences"], PAIRED),
+    "Paired: long tails": (["long tails differences"], PAIRED),
+    "Paired: skewed to one side": (["skewed differences"], PAIRED),
+    "Paired: networks": (["networks"], PAIRED),
+    "Paired: oracles": (["independent", "nested"], PAIRED),
+    "Paired: oracles, shared test set": (["shared test"], PAIRED),
+    "Paired: folds and repeated splits": (["folds"], PAIRED),
+    "Paired: groups": (["groups"], PAIRED),
+    "Γ and other means: oracles": (["independent", "nested"], MEANS),
+    "Γ and other means: shared test set": (["shared test"], MEANS),
+    "Γ and other means: networks": (["networks"], MEANS),
+    "Γ and other means: pools": (["pool"], MEANS),
+    "Γ and other means: folds and repeated splits": (["folds"], MEANS),
+    "Γ and other means: groups": (["groups"], MEANS),
+    "A, B + C and the brackets": (
+        [*on_oracles.DESIGNS, "networks"],
+        ["A", "B + C", "bracket on B", "bracket on C"],
+    ),
+    "V: oracles, pools, folds and groups": ([*on_oracles.DESIGNS, "pool", "folds", "groups"], ["V"]),
+    "V: networks": (["networks"], ["V"]),
+}
 
 
-def measure(jobs: int) -> pd.DataFrame:
-    with tempfile.TemporaryDirectory() as store:
-        on_networks.train(store)
-        cells = [
-            delayed(on_oracles.measure)(name, design, draws, repetitions)
-            for design in on_oracles.DESIGNS
-            for name in on_oracles.ORACLES
-            for draws, repetitions in STUDIES.items()
-            if design != "small shared test" or (name in ("G1", "O2") and draws > 10)
-        ]
-        cells += [delayed(on_networks.measure)(store, draws) for draws in STUDIES]
-        return pd.DataFrame([record for cell in Parallel(jobs, verbose=5)(cells) for record in cell])
+def measure(jobs: int, store: str) -> pd.DataFrame:
+    cells = [*on_differences.cells(), *on_oracles.cells(), *on_tables.cells(), *on_networks.cells(store, jobs)]
+    results = Parallel(jobs, verbose=5)(delayed(function)(*arguments) for function, *arguments in cells)
+    return pd.DataFrame([record for records in results for record in records])
 
 
 def table(records: pd.DataFrame) -> Table:
-    """The worst learner's figure in each cell."""
+    """The range of coverage over each row's learners and quantities, and for differences the least power."""
     rows = []
-    for (design, quantity), group in records.groupby(["design", "quantity"], sort=False):
-        worst = group.groupby("draws")[list(METHODS)].min().reindex(list(STUDIES))
-        cells = []
-        for _, (ours, *rivals) in worst.iterrows():
-            others = "" if pd.isna(rivals[0]) else " (" + " / ".join(f"{value:.0f}" for value in rivals) + ")"
-            cells.append("" if pd.isna(ours) else f"{ours:.1f}{others}")
-        width = group.loc[(group["draws"] == 30) & ("shared" not in design), "width"].max()
-        rows.append([design, quantity, *cells, "" if pd.isna(width) else f"{width:.2f}"])
-    rows.sort(key=lambda row: list(records["design"].unique()).index(row[0]))
-    return Table("", ["design", "interval", *(f"{draws} draws" for draws in STUDIES), "width / BCa at 30"], rows)
+    for name, (designs, quantities) in ROWS.items():
+        chosen = records[records["design"].isin(designs) & records["quantity"].isin(quantities)]
+        rows.append([name, *(_cell(chosen[chosen["draws"] == draws]) for draws in DRAWS)])
+    return Table("", ["interval", *(f"{draws} draws" for draws in DRAWS)], rows)
+
+
+def _cell(records: pd.DataFrame) -> str:
+    if records.empty:
+        return ""
+    coverage = "–".join(dict.fromkeys(f"{limit:.0f}" for limit in records["coverage"].agg(["min", "max"])))
+    # Power is measured against Student's interval, and means little where that leaves out a source of error.
+    comparable = records[~records["design"].isin(["shared test", "folds", "groups"])]
+    return f"{coverage} ({comparable['power'].min():.0f})" if comparable["power"].notna().any() else coverage
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table-only", action="store_true")
-    parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--store", help="keep the trained networks here, to use them again")
     arguments = parser.parse_args()
     if not arguments.table_only:
-        measure(arguments.jobs).to_csv(RECORD, index=False)
+        with tempfile.TemporaryDirectory() as temporary:
+            measure(arguments.jobs, arguments.store or temporary).to_csv(RECORD, index=False)
     replace_block("coverage.md", "coverage", table(pd.read_csv(RECORD)).markdown())

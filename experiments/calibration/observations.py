@@ -1,19 +1,19 @@
-"""Every interval that one study yields, beside the truth and the values that a rival method would be given."""
+"""Every interval that one study yields, beside the truth and the values that Student's interval is given."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 import gemtheory as gt
 from gemtheory.analysis import estimators
-from gemtheory.analysis.comparison import Pairing
 from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.metrics import measured_mean
 from gemtheory.analysis.proposition import per_run_train_variance
 from gemtheory.analysis.uncertainty import DRAWS
 
-MEANS = {
-    "gamma": estimators.gamma,
+TERMS = {
     "test_variance": estimators.testing_variance,
     "squared_gap": estimators.squared_gap,
     "proxy": estimators.proxy,
@@ -44,18 +44,27 @@ class Observation(NamedTuple):
     values: np.ndarray | None = None  # one for each draw, with the estimate as their mean
 
 
-def of_one_objective(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Observation]:
-    evidence, terms, audit = Evidence(runs, m), gt.decompose(runs, m), gt.audit_proxy(runs, m)
-    for name, estimator in MEANS.items():
-        yield Observation(
-            LABELS[name], getattr(terms, name), truth[name], evidence.unit_means(estimator(evidence).values)
-        )
+def of_means(runs: gt.Runs, m: int | None, truth: Mapping[str, float]) -> Iterator[Observation]:
+    """Γ, V, and the losses and accuracies."""
+    evidence = Evidence(runs, m)
     variances = estimators.train_loss_variance_by_unit(evidence)[0]
-    yield Observation("V", terms.var_train_loss, truth["var_train_loss"], variances)
-    for metric in ("gap", "error_gap", "train_loss", "test_loss", "test_accuracy"):
+    yield Observation("V", estimators.train_loss_variance(evidence, 0.05), truth["var_train_loss"], variances)
+    for metric in ("gamma", "gap", "error_gap", "train_loss", "test_loss", "test_accuracy"):
         if metric in truth:
-            values = estimators.measured_mean(evidence, metric).sources[DRAWS]
-            yield Observation(LABELS[metric], gt.estimate(runs, metric, m), truth[metric], values)
+            yield Observation(LABELS[metric], gt.estimate(runs, metric, m), truth[metric], _by_draw(runs, m, metric))
+
+
+def _by_draw(runs: gt.Runs, m: int | None, metric: str) -> np.ndarray:
+    apart = replace(runs, design=replace(runs.design, shared_test=False))  # saves a pass over the test losses
+    return measured_mean(Evidence(apart, m), metric).sources[DRAWS]
+
+
+def of_one_objective(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Observation]:
+    yield from of_means(runs, m, truth)
+    evidence, terms, audit = Evidence(runs, m), gt.decompose(runs, m), gt.audit_proxy(runs, m)
+    for name, estimator in TERMS.items():
+        values = evidence.unit_means(estimator(evidence).values)
+        yield Observation(LABELS[name], getattr(terms, name), truth[name], values)
     yield Observation("(proxy − Γ)/Γ", audit.relative_error, truth["proxy_error"] / truth["gamma"])
     yield Observation("proxy on training batches", audit.training_proxy, truth["training_proxy"])
     if "train_variance" not in truth:
@@ -63,22 +72,22 @@ def of_one_objective(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Itera
     yield Observation("bracket on B", terms.train_variance, truth["train_variance"])
     yield Observation("bracket on C", terms.squared_bias, truth["squared_bias"])
     yield Observation("bracket on E J(J − 2K)", audit.cross_term, -truth["proxy_error"] - truth["train_variance"])
-    apart, values = gt.check_proposition(runs, m), per_run_train_variance(evidence)[0]
+    values = per_run_train_variance(evidence)[0]
     if values is not None:
-        b = evidence.unit_means(values)
+        apart, b = gt.check_proposition(runs, m), evidence.unit_means(values)
         c = evidence.unit_means(estimators.squared_gap(evidence).values) - b
-        for name, per_draw in (("train_variance", b), ("squared_bias", c), ("slack", variances - b)):
+        slack = estimators.train_loss_variance_by_unit(evidence)[0] - b
+        for name, per_draw in (("train_variance", b), ("squared_bias", c), ("slack", slack)):
             yield Observation(LABELS[name], getattr(apart, name), truth[name], per_draw)
 
 
-def of_a_pair(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Observation]:
+def of_a_pair(runs: gt.Runs, m: int | None, truth: Mapping[str, float]) -> Iterator[Observation]:
     baseline, objective = runs.objectives
-    pairing = Pairing(runs, objective, baseline, m)
     for metric in ("gamma", "gap", "test_loss", "test_accuracy"):
         if metric in truth:
-            ours, theirs = (estimators.measured_mean(side, metric).sources[DRAWS] for side in pairing.sides)
-            difference = pairing.difference(metric)[0]
-            yield Observation(f"paired {LABELS[metric]}", difference.estimate(0.05), truth[metric], ours - theirs)
+            values = _by_draw(runs[objective], m, metric) - _by_draw(runs[baseline], m, metric)
+            interval = gt.difference(runs, objective, metric, baseline, m)
+            yield Observation(f"paired {LABELS[metric]}", interval, truth[metric], values)
 
 
 def of_a_split(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Observation]:

@@ -9,7 +9,8 @@ import numpy as np
 from gemtheory.analysis import estimators
 from gemtheory.analysis.decomposition import decompose
 from gemtheory.analysis.estimates import Bracket, Estimate, Result
-from gemtheory.analysis.evidence import APPROXIMATE_BELOW, Evidence, PerRun, Setting
+from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.setting import APPROXIMATE_BELOW, Setting
 from gemtheory.analysis.summary import named_points
 from gemtheory.analysis.uncertainty import Uncertain, alpha_of
 from gemtheory.runs import Runs
@@ -99,7 +100,7 @@ def _training_proxy(evidence: Evidence, alpha: float) -> Estimate:
     )
     batch = np.where(batch > 0, batch, n)  # a learner without batches sees all of D at once
     values = columns["train_loss"] ** 2 + spread * ((1 - 1 / n) / m + (1 - 1 / m) * (1 / batch - 1 / n))
-    return evidence.mean(PerRun(values)).estimate(alpha, evidence.diverged, floor=0)
+    return evidence.mean_on_training_sets(values).estimate(alpha, evidence.diverged, floor=0)
 
 
 def _relative_error(evidence: Evidence, alpha: float) -> Estimate:
@@ -111,7 +112,7 @@ def _relative_error(evidence: Evidence, alpha: float) -> Estimate:
     if evidence.units < APPROXIMATE_BELOW:
         reason = f"an interval for a ratio needs at least {APPROXIMATE_BELOW} independent runs"
         return Estimate(ratio, reason=reason, diverged=evidence.diverged)
-    if replace(gamma, cautious=True).interval(alpha)[0] <= 0:  # as wide as the differences that set the limits
+    if replace(gamma, kind="term").interval(alpha)[0] <= 0:  # as wide as the differences that set the limits
         return Estimate(
             ratio, reason="Γ's interval reaches zero, so the ratio's has no end", diverged=evidence.diverged
         )

@@ -8,9 +8,10 @@ from gemtheory.analysis import estimators
 from gemtheory.analysis.estimates import Bracket
 from gemtheory.analysis.evidence import Evidence, PerRun
 from gemtheory.analysis.uncertainty import Uncertain
-from gemtheory.intervals import MIN_VALUES_FOR_VARIANCE, mean_interval
+from gemtheory.intervals import MIN_VALUES_FOR_VARIANCE
 
 MIN_UNITS_FOR_REGRESSION = 40
+MAX_SHARE_FOR_REGRESSION = 0.1
 MAX_FEATURES = 64
 RIDGE_PENALTIES = np.logspace(-3, 2, 6)
 
@@ -39,7 +40,7 @@ def bracket_terms(evidence: Evidence, squared_gap: Uncertain, alpha: float) -> B
     if use_variance:
         uppers["Var(Ω(D,θ̂))"] = estimators.train_loss_variance(evidence, share).high or 0.0
     if residuals is not None:
-        uppers["held-out regression on features of θ̂"] = mean_interval(residuals, share)[1]
+        uppers["held-out regression on features of θ̂"] = evidence.over_draws(residuals).interval(share)[1]
     best = min(uppers, key=uppers.__getitem__)
     high = max(uppers[best], 0.0)
 
@@ -88,6 +89,8 @@ def _held_out_residuals(evidence: Evidence) -> np.ndarray | None:
     """Each held-out unit's squared error in a ridge regression of W on features of θ̂, fitted on the other units."""
     if evidence.units < MIN_UNITS_FOR_REGRESSION or evidence.spread is None:
         return None
+    if evidence.overlap.train_share > MAX_SHARE_FOR_REGRESSION or evidence.design.sampling == "resplit":
+        return None  # the held-out draws would share much of their data with the others
     features, train, fitted = _features(evidence), evidence.runs.train_loss, evidence.unit % 2 == 0
     scale = features[fitted].std(axis=0)
     features = (features - features[fitted].mean(axis=0)) / np.where(scale > 0, scale, np.inf)

@@ -1,59 +1,75 @@
-"""Whether an objective does better than a baseline."""
+"""Whether an arm does better than a baseline."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gemtheory.analysis import verdicts
+from gemtheory.analysis.arms import RunsOrPoints, arms_of, with_baselines
 from gemtheory.analysis.estimates import Estimate, Result
-from gemtheory.analysis.estimators import has_metric, measured_mean
-from gemtheory.analysis.evidence import Evidence, Setting
+from gemtheory.analysis.metrics import COMPARED, METRICS, has_metric
+from gemtheory.analysis.pairing import Pairing, evidence_for_comparing, sign_test
+from gemtheory.analysis.setting import Setting
 from gemtheory.analysis.uncertainty import DRAWS, Uncertain, alpha_of
+from gemtheory.analysis.verdicts import Judgement, Verdict
 from gemtheory.errors import InputError, unknown
-from gemtheory.runs import Runs
-from gemtheory.tables import Table, counted, number
+from gemtheory.tables import MISSING, Table, number
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FEW_PAIRS = 6
-METRICS = {"gamma": "Γ", "gap": "gap (test − train)", "test_loss": "test loss", "test_accuracy": "test accuracy"}
-
 
 @dataclass(frozen=True)
 class Contrast:
-    """One objective less the baseline, in one metric."""
+    """One arm less its baseline, in one metric."""
 
-    objective: str
+    objective: str  # the arm's name
     metric: str
     baseline_value: float | None
     difference: Estimate
-    p_value: float | None = None
-    p_holm: float | None = None
-    verdict: str = "inconclusive"
+    p_value: float | None
+    p_holm: float | None
+    verdict: Verdict
+    reason: str | None
+    draws_needed: int | None  # in all, to decide an undecided difference of this size
+    baseline: str
+    wins: float | None  # the share of paired draws that the arm wins; ties go to neither
+    baseline_wins: float | None
+    diverged: int
+    baseline_diverged: int
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
+    """The result of `compare`: a `Contrast` for each arm and metric."""
+
     baseline: str
     contrasts: tuple[Contrast, ...]
     pairing: tuple[str, ...]
     setting: Setting
 
-    def __getitem__(self, objective_and_metric: tuple[str, str]) -> Contrast:
-        """As in `comparison["gem", "gamma"]`."""
+    def __getitem__(self, arm_and_metric: tuple[object, ...]) -> Contrast:
+        """As in `comparison["gem", "gamma"]`; for a sweep also `comparison[point, "gem", "gamma"]`."""
         found = {(contrast.objective, contrast.metric): contrast for contrast in self.contrasts}
-        if objective_and_metric not in found:
-            raise unknown("objective and metric", objective_and_metric, map(str, found))
-        return found[objective_and_metric]
+        key = "/".join(map(str, arm_and_metric[:-1])), str(arm_and_metric[-1])
+        if key not in found:
+            raise unknown("objective and metric", arm_and_metric, map(str, found))
+        return found[key]
 
     def to_frame(self) -> "pd.DataFrame":
+        """One row for each contrast. `baseline` is the baseline's mean, and `against` its name."""
         import pandas as pd
 
+        rest = ("p_value", "p_holm", "verdict", "reason", "draws_needed", "wins", "baseline_wins")
         return pd.DataFrame(
             {"objective": c.objective, "metric": c.metric, "baseline": c.baseline_value}
             | {"difference": c.difference.value, "low": c.difference.low, "high": c.difference.high}
-            | {"p_value": c.p_value, "p_holm": c.p_holm, "verdict": c.verdict}
+            | {name: getattr(c, name) for name in (*rest, "diverged", "baseline_diverged")}
+            | {"against": c.baseline}
             for c in self.contrasts
         )
 
@@ -62,101 +78,164 @@ class Comparison(Result):
         rows = [
             [
                 c.objective,
-                METRICS[c.metric],
+                METRICS[c.metric].label,
                 number(c.baseline_value),
                 *c.difference.cells(),
+                MISSING if c.wins is None else f"{c.wins:.0%}, {c.baseline_wins:.0%}",
                 number(c.p_holm, 2),
-                c.verdict,
+                f"{c.verdict}: {c.reason}" if c.reason else c.verdict,
             ]
             for c in self.contrasts
         ]
-        method = "Verdicts use Holm's correction over the whole table. Each interval stands alone."
+        method = []
+        if len({contrast.objective for contrast in self.contrasts}) > 1:
+            method = ["Verdicts use Holm's correction over the arms, within each metric. Each interval stands alone."]
+        if any(contrast.draws_needed for contrast in self.contrasts):
+            method.append(
+                "The draws that would decide give 80% power if the true difference is the one seen. Run them with a "
+                "new root_seed: adding draws until a verdict appears makes false ones likelier."
+            )
         counts, *rest = self.setting.notes()
         return Table(
-            f"Differences from {self.baseline}" + ", given one training set" * self.setting.conditional,
-            ["objective", "metric", self.baseline, "difference", interval, "p (Holm)", "verdict"],
+            self.setting.titled(f"Differences from {self.baseline}"),
+            ["objective", "metric", self.baseline, "difference", interval, "won, lost", "p (Holm)", "verdict"],
             rows,
-            [*self.pairing, method, f"{self.baseline}: {counts}", *rest],
+            [*self.pairing, *method, f"{self.contrasts[0].baseline}: {counts}", *rest],
         )
 
 
-class Pairing:
-    """An objective's runs beside the baseline's: those that share a draw and seed, or all of them if none do."""
+def compare(
+    runs: RunsOrPoints,
+    baseline: object = "erm",
+    m: int | None = None,
+    level: float = 0.95,
+    *,
+    margin: Mapping[str, float] | None = None,
+) -> Comparison:
+    """Each arm less its baseline in Γ, signed gap, test loss, accuracy and AUC, as far as the runs have them.
 
-    def __init__(self, runs: Runs, objective: str, baseline: str, m: int | None = None) -> None:
-        ours, theirs = runs[objective], runs[baseline]
-        our_rows, their_rows = _rows_by_identity(ours), _rows_by_identity(theirs)
-        common = [key for key in our_rows if key in their_rows]
-        self.paired = bool(common)
-        self.diverged = int(ours.diverged.sum() + theirs.diverged.sum())
-        if self.paired:
-            a, b = np.array([our_rows[key] for key in common]), np.array([their_rows[key] for key in common])
-            usable = ~(ours.diverged[a] | theirs.diverged[b])
-            alone = len(ours) + len(theirs) - 2 * len(common)
-            self.note = f"{objective}: {counted(int(usable.sum()), 'pair')}"
-            self.note += f", {counted(alone, 'run')} without a partner left out" * bool(alone)
+    Args:
+        runs: A study's runs, or a dict of them such as a sweep's points. Runs are paired by draw and seed where they
+            have the same data and root seed.
+        baseline: An objective, which for a sweep is compared within each point; a point, whose objectives are compared
+            with their namesakes at the other points; or one arm for all, as "point/objective".
+        m: The size of test set that Γ is for; by default the baseline's.
+        level: The confidence level.
+        margin: For any of the metrics, the largest difference that does not matter, as {"test_accuracy": 0.002}.
+
+    Returns:
+        A verdict for each arm and metric: "better", "worse", "equivalent" (only with a margin) or "undecided".
+    """
+    alpha = alpha_of(level)
+    pairings = [Pairing(arm, other, m) for arm, other in with_baselines(arms_of(runs), baseline)]
+    having = {
+        metric: [one for one in pairings if has_metric(one.arm.runs, metric) and has_metric(one.baseline.runs, metric)]
+        for metric in COMPARED
+    }
+    having = {metric: those for metric, those in having.items() if those}
+    if not having:
+        raise InputError("a comparison needs a test loss or a test accuracy that both arms have")
+    margins = _checked(margin, list(having))
+    p_divergence = _holm([pairing.p_divergence() for pairing in pairings])
+    diverges = {pairing: p is not None and p < alpha for pairing, p in zip(pairings, p_divergence, strict=True)}
+    contrasts = [
+        contrast
+        for metric, those in having.items()
+        for contrast in _contrasts(those, metric, alpha, margins.get(metric), diverges)
+    ]
+    order = [pairing.arm.name for pairing in pairings]
+    return Comparison(
+        str(baseline),
+        tuple(sorted(contrasts, key=lambda contrast: order.index(contrast.objective))),
+        tuple(pairing.note() for pairing in pairings),
+        evidence_for_comparing(pairings[0].baseline.runs, m).setting(level),
+    )
+
+
+def _checked(margin: Mapping[str, float] | None, metrics: list[str]) -> Mapping[str, float]:
+    if margin is None:
+        return {}
+    if not isinstance(margin, Mapping):
+        raise InputError(f"a margin belongs to one metric; give it as in margin={{{metrics[-1]!r}: {margin!r}}}")
+    for metric, size in margin.items():
+        if metric not in metrics:
+            raise unknown("metric in margin", metric, metrics)
+        if not (isinstance(size, Real) and 0 < float(size) < math.inf):
+            raise InputError(f"the margin for {metric} must be a number above 0, in that metric's units, not {size!r}")
+    return margin
+
+
+def _contrasts(
+    pairings: Sequence[Pairing], metric: str, alpha: float, margin: float | None, diverges: Mapping[Pairing, bool]
+) -> list[Contrast]:
+    """One metric's contrasts, which Holm's correction treats as one family."""
+    measured = [pairing.measure(metric, alpha) for pairing in pairings]
+    tested = [means[0] if means and means[0].has_interval else None for _, means in measured]
+    p_values = [difference.p_value() if difference else None for difference in tested]
+    p_holm = _holm(p_values)
+    p_within = _holm([difference.p_within(margin) if difference and margin else None for difference in tested])
+    family = sum(difference is not None for difference in tested)
+
+    contrasts = []
+    for pairing, (estimate, means), p, holm, within in zip(pairings, measured, p_values, p_holm, p_within, strict=True):
+        won = lost = draws = 0
+        if pairing.paired and (means or not pairing.sides):
+            won, lost, draws = pairing.wins(_leads(metric, *means) if means else None)
+        if means is None or p is None or holm is None:
+            judgement = Judgement("undecided", estimate.reason)
+        elif margin and within is not None and within < alpha:
+            judgement = verdicts.equivalent(margin, differs=p < alpha)
+        elif holm < alpha:
+            judgement = Judgement("better" if _lead(metric, means[0].value, means[1].value) > 0 else "worse")
         else:
-            self.note = f"{objective}: not paired, as no run shares a draw and seed with one of {baseline}"
-        self.note += f"; diverged: {ours.diverged.sum()} of {objective}, {theirs.diverged.sum()} of {baseline}."
-        self.sides: tuple[Evidence, Evidence] | None = None
-        if self.paired and usable.any():
-            self.sides = Evidence(ours.select(a[usable]), m), Evidence(theirs.select(b[usable]), m)
-        elif not (self.paired or ours.diverged.all() or theirs.diverged.all()):
-            self.sides = Evidence(ours, m), Evidence(theirs, m)
+            judgement = verdicts.undecided(means[0], alpha / family, margin)
+            if p < alpha:
+                judgement = _explained(judgement, "not after Holm's correction")
+            elif sign_test(won, lost) < alpha / family:
+                judgement = _explained(
+                    judgement, f"{'wins' if won > lost else 'loses'} most draws, but not clearly in the mean"
+                )
+        judgement = verdicts.counting_divergence(judgement, pairing, diverges[pairing])
+        contrasts.append(
+            Contrast(
+                objective=pairing.arm.name,
+                metric=metric,
+                baseline_value=means[1].value if means else None,
+                difference=estimate,
+                p_value=p,
+                p_holm=holm,
+                verdict=judgement.verdict,
+                reason=judgement.reason,
+                draws_needed=judgement.draws_needed,
+                baseline=pairing.baseline.name,
+                wins=won / draws if draws else None,
+                baseline_wins=lost / draws if draws else None,
+                diverged=int(pairing.arm.runs.diverged.sum()),
+                baseline_diverged=int(pairing.baseline.runs.diverged.sum()),
+            )
+        )
+    return contrasts
 
-    def difference(self, metric: str) -> tuple[Uncertain, Uncertain]:
-        """The objective's mean less the baseline's, and the baseline's."""
-        assert self.sides
-        ours, theirs = (measured_mean(side, metric) for side in self.sides)
-        difference = ours - (theirs if self.paired else theirs.unpaired())
-        if self.paired and np.count_nonzero(difference.sources[DRAWS]) < min(FEW_PAIRS, len(theirs.sources[DRAWS]) / 2):
-            difference = difference.allowing_for_unseen(float(theirs.sources[DRAWS].std()))  # nearly all pairs tie
-        return difference, theirs
+
+def _explained(judgement: Judgement, remark: str) -> Judgement:
+    return replace(judgement, reason=f"{remark}; {judgement.reason}")
 
 
-def compare(runs: Runs, baseline: str = "erm", m: int | None = None, level: float = 0.95) -> Comparison:
-    """Each objective less `baseline` in Γ, signed gap, test loss and accuracy, paired by draw and seed."""
+def _lead(metric: str, change: Any, baseline: Any) -> Any:
+    """Above zero where the arm is better. A gap is better nearer to zero."""
+    if metric == "gap":
+        return abs(baseline) - abs(baseline + change)
+    return change if METRICS[metric].is_share else -change
+
+
+def _leads(metric: str, difference: Uncertain, baseline: Uncertain) -> np.ndarray:
+    return np.asarray(_lead(metric, difference.sources[DRAWS], baseline.sources[DRAWS]))
+
+
+def _holm(p_values: Sequence[float | None]) -> list[float | None]:
     from statsmodels.stats.multitest import multipletests
 
-    alpha, setting = alpha_of(level), Evidence(runs[baseline], m).setting(level)
-    pairings = {name: Pairing(runs, name, baseline, m) for name in runs.objectives if name != baseline}
-    if not pairings:
-        raise InputError(f"there is nothing to compare with {baseline!r}: these runs have no other objective")
-    metrics = [metric for metric in METRICS if has_metric(runs, metric)]
-    contrasts = [_contrast(pairing, name, metric, alpha) for name, pairing in pairings.items() for metric in metrics]
-
-    tested = [index for index, contrast in enumerate(contrasts) if contrast.p_value is not None]
-    adjusted = multipletests([contrasts[index].p_value for index in tested], method="holm")[1] if tested else []
-    for index, p_holm in zip(tested, adjusted, strict=True):
-        verdict = _verdict(contrasts[index], significant=p_holm < alpha)
-        contrasts[index] = replace(contrasts[index], p_holm=float(p_holm), verdict=verdict)
-    return Comparison(baseline, tuple(contrasts), tuple(pairing.note for pairing in pairings.values()), setting)
-
-
-def _contrast(pairing: Pairing, objective: str, metric: str, alpha: float) -> Contrast:
-    reason = "no pair of runs finished"
-    if pairing.sides:
-        difference, baseline = pairing.difference(metric)
-        if np.isfinite(difference.value):
-            estimate = difference.estimate(alpha, pairing.diverged)
-            if not difference.has_interval:
-                return Contrast(objective, metric, baseline.value, estimate, verdict=f"inconclusive: {estimate.reason}")
-            return Contrast(objective, metric, baseline.value, estimate, difference.p_value())
-        reason = f"some runs have no {METRICS[metric]}"
-    missing = Estimate(None, reason=reason, diverged=pairing.diverged)
-    return Contrast(objective, metric, None, missing, verdict=f"inconclusive: {reason}")
-
-
-def _verdict(contrast: Contrast, significant: bool) -> str:
-    change, low, high = contrast.difference.value, contrast.difference.low, contrast.difference.high
-    assert change is not None and low is not None and high is not None and contrast.baseline_value is not None
-    if not significant:
-        return f"no difference larger than {number(max(abs(low), abs(high)), 2)}"
-    if contrast.metric == "gap":
-        return "better" if abs(contrast.baseline_value + change) < abs(contrast.baseline_value) else "worse"
-    return "better" if (change > 0) == (contrast.metric == "test_accuracy") else "worse"
-
-
-def _rows_by_identity(runs: Runs) -> dict[tuple[object, ...], int]:
-    keys = zip(*(runs.columns[name].tolist() for name in ("draw", "seed", "order")), strict=True)
-    return {key: row for row, key in enumerate(keys)}
+    tested = [p for p in p_values if p is not None]
+    # With one test there is nothing to correct, and the library call would cost more than the comparison.
+    adjusted = iter(multipletests(tested, method="holm")[1].tolist() if len(tested) > 1 else tested)
+    return [None if p is None else next(adjusted) for p in p_values]

@@ -6,8 +6,10 @@ import numpy as np
 
 from gemtheory.analysis import estimators
 from gemtheory.analysis.estimates import Estimate, Result
-from gemtheory.analysis.evidence import Evidence, Setting
-from gemtheory.analysis.uncertainty import DRAWS, TEST_SET, Uncertain, alpha_of
+from gemtheory.analysis.evidence import Evidence, draw_columns
+from gemtheory.analysis.noise import noise_blocks
+from gemtheory.analysis.setting import Setting
+from gemtheory.analysis.uncertainty import Uncertain, alpha_of, two_way_table
 from gemtheory.errors import InputError
 from gemtheory.runs import Runs
 from gemtheory.tables import Table
@@ -37,13 +39,13 @@ class VarianceSplit(Result):
             f"Variance of the gap for {self.setting.objective}, by source",
             ["source", "variance", f"{100 * self.setting.level:g}% interval"],
             [[label, *getattr(self, name).cells()] for name, label in LABELS.items()],
-            [*self.setting.notes(), "An unbiased estimate of a small variance can be negative.", *self.reasons()],
+            [*self.setting.notes(), *self.reasons()],
         )
 
 
 def split_variance(runs: Runs, m: int | None = None, level: float = 0.95) -> VarianceSplit:
     """A nested analysis of variance: batch orders within seeds within draws. Draws that lack a run are left out."""
-    alpha, whole = alpha_of(level), Evidence(runs, m)
+    alpha, whole = alpha_of(level), Evidence(runs, m, population=False)
     if whole.conditional:
         raise InputError("splitting the variance needs several training sets, and these runs share one")
     setting = whole.setting(level)
@@ -55,7 +57,8 @@ def split_variance(runs: Runs, m: int | None = None, level: float = 0.95) -> Var
         none = whole.unavailable(whole.obstacle or f"fewer than 2 draws have all of their {seeds * orders} runs")
         return VarianceSplit(none, none, none, none, none, setting)
 
-    evidence = Evidence(whole.runs.select(complete[np.argsort(whole.groups("draw", "seed", "order")[complete])]), m)
+    in_order = complete[np.argsort(whole.groups(*draw_columns(runs), "seed", "order")[complete])]
+    evidence = Evidence(whole.runs.select(in_order), m, population=False)
     gaps = (evidence.runs.test_loss - evidence.runs.train_loss).reshape(-1, seeds, orders)
     data, initialisation, batch_order = _components(evidence, gaps)
     diverged, needs_orders = whole.diverged, whole.unavailable("this split needs the study's orders to be at least 2")
@@ -76,16 +79,20 @@ def split_variance(runs: Runs, m: int | None = None, level: float = 0.95) -> Var
 def _components(evidence: Evidence, gaps: np.ndarray) -> list[Uncertain]:
     """Test noise adds to every sum of squares, and the same sums over single examples' losses measure by how much."""
     per_draw = _products(gaps[..., None], gaps[..., None])[..., 0]
-    influence = None
+    tables = None
     if evidence.runs.has_example_losses:
-        noise = (evidence.runs.test_losses - evidence.runs.test_loss[:, None]).reshape(*gaps.shape, -1)
-        per_draw = per_draw - _products(noise, noise).mean(axis=2) / (noise.shape[-1] - 1)
-        influence = 2 * _products(gaps[..., None], noise).mean(axis=1) if evidence.shared_test else None
-    shared = [{}] * 3 if influence is None else [{TEST_SET: values} for values in influence]
-    return [
-        Uncertain(float(values.mean()), {DRAWS: values} | of_test_set, cautious=True)
-        for values, of_test_set in zip(per_draw, shared, strict=True)
-    ]
+        noise = np.zeros((0, 0))
+        for rows, block in noise_blocks(evidence.runs, shared=evidence.shared_test):
+            noise = noise if noise.size else np.empty((gaps.size, block.shape[1]))
+            noise[rows] = block
+        width, nested = noise.shape[1], noise.reshape(*gaps.shape, -1)
+        per_draw = per_draw - _products(nested, nested).sum(axis=2)
+        if evidence.shared_test:
+            tables = 2 * np.sqrt(width * (width - 1)) * _products(gaps[..., None], nested)
+    components = [evidence.over_draws(values, "term") for values in per_draw]
+    if tables is None:
+        return components
+    return [one.on_shared_test_set(two_way_table(table)) for one, table in zip(components, tables, strict=True)]
 
 
 def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Theorem 1's terms, Var(Ω(D,θ̂)) and the proxy, for one objective."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gemtheory.analysis import estimators
 from gemtheory.analysis.brackets import bracket_terms
 from gemtheory.analysis.estimates import Bracket, Estimate, Result
-from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, Setting
+from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence
+from gemtheory.analysis.setting import Setting
 from gemtheory.analysis.uncertainty import alpha_of
 from gemtheory.runs import Runs
 from gemtheory.tables import Table
@@ -52,9 +53,8 @@ class Decomposition(Result):
         return self.setting.diverged
 
     def table(self) -> Table:
-        given = ", given one training set" if self.setting.conditional else ""
         return Table(
-            f"Decomposition of Γ for {self.setting.objective}{given}",
+            self.setting.titled(f"Decomposition of Γ for {self.setting.objective}"),
             ["quantity", "estimate", f"{100 * self.setting.level:g}% interval"],
             [[label, *getattr(self, name).cells()] for name, label in LABELS.items()],
             [*self.setting.notes(), *filter(None, [self.bracket_method]), *self.reasons()],
@@ -96,5 +96,5 @@ def decompose(runs: Runs, m: int | None = None, level: float = 0.95) -> Decompos
         proxy=proxy.estimate(alpha, diverged, floor=0),
         proxy_error=proxy_error.estimate(alpha, diverged),
         bracket_method=brackets.method,
-        setting=setting,
+        setting=replace(setting, cautions=(*setting.cautions, *estimators.variance_assumptions(evidence))),
     )

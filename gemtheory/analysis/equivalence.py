@@ -62,7 +62,7 @@ def equivalence(difference: Uncertain, scale: Uncertain, margin: float, diverged
     # Plan for no discrepancy, unless the runs already rule that out.
     distance = margin if relative.p_value() > RULED_OUT else abs(margin - abs(relative.value))
     allowed = (distance / (normal_quantile(TWO_ONE_SIDED_ALPHA) + normal_quantile(1 - POWER))) ** 2
-    allowed -= sum(error.standard_error**2 for name, error in relative.errors.items() if name != DRAWS)
+    allowed -= relative.variance_of_data
     if allowed <= 0:
         return Equivalence("inconclusive", estimate, margin, reason="more runs cannot decide; it takes more test data")
     draws = relative.errors[DRAWS]

@@ -8,7 +8,10 @@ from gemtheory.tables import MISSING, Printable, number
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its confidence limits. What the runs cannot give is None, and `reason` says why."""
+    """A value with its confidence limits. What the runs cannot give is None, and `reason` says why.
+
+    `reason` also explains an unbiased estimate of a square that fell below zero, and so below its own limits.
+    """
 
     value: float | None
     low: float | None = None
@@ -54,7 +57,11 @@ class Result(Printable):
         return asdict(self)
 
     def reasons(self) -> list[str]:
-        """Why each missing number is missing, each said once."""
+        """Why each missing or negative number is so, each said once."""
         assert is_dataclass(self)
-        found = [getattr(getattr(self, item.name), "reason", None) for item in fields(self)]
-        return [f"{MISSING}: {reason}." for reason in dict.fromkeys(found) if reason]
+        notes = []
+        for found in (getattr(self, item.name) for item in fields(self)):
+            if reason := getattr(found, "reason", None):
+                is_missing = getattr(found, "low", None) is None
+                notes.append(f"{MISSING}: {reason}." if is_missing else f"{reason[0].upper()}{reason[1:]}.")
+        return list(dict.fromkeys(notes))

@@ -1,20 +1,15 @@
 """Unbiased per-run estimators. W is a run's training loss; L and s² are the mean and variance of its M test losses."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from gemtheory.analysis.estimates import Estimate
 from gemtheory.analysis.evidence import Evidence, PerRun
-from gemtheory.analysis.uncertainty import DRAWS, Uncertain
-from gemtheory.intervals import MIN_VALUES_FOR_VARIANCE, bonett_interval
-from gemtheory.runs import Runs
-
-COLUMNS_OF = {
-    "gamma": ["train_loss", "test_loss"],
-    "gap": ["train_loss", "test_loss"],
-    "error_gap": ["train_accuracy", "test_accuracy"],
-}
+from gemtheory.analysis.noise import sizes_of_test_sets
+from gemtheory.analysis.uncertainty import Uncertain, within_range
+from gemtheory.intervals import ASSUMED_KURTOSIS, MIN_VALUES_FOR_VARIANCE, bonett_interval, long_tail_factor
 
 
 def gamma(evidence: Evidence) -> PerRun:
@@ -35,42 +30,22 @@ def proxy(evidence: Evidence) -> PerRun:
 def _square(evidence: Evidence, difference: np.ndarray, m: float | None) -> PerRun:
     """The square of L less a constant, as it would be on average with a test set of m examples."""
     if evidence.spread is None:
-        return PerRun(difference**2)
-    assert m and evidence.design.test_size
-    correction = 1 / m - 1 / evidence.design.test_size
+        return PerRun(difference**2, 2 * difference, bend=1)
+    assert m
+    correction = 1 / m - 1 / sizes_of_test_sets(evidence.runs)
     return PerRun(difference**2 + correction * evidence.spread, 2 * difference, correction, bend=1)
 
 
 def testing_variance(evidence: Evidence) -> PerRun:
     """A: s²/m."""
     assert evidence.spread is not None and evidence.m
-    return PerRun(evidence.spread / evidence.m, by_spread=1 / evidence.m, cautious=True)
+    return PerRun(evidence.spread / evidence.m, by_spread=1 / evidence.m, kind="term")
 
 
 def proxy_error(evidence: Evidence) -> PerRun:
     """P − Γ: W(2L − W)."""
     train = evidence.runs.train_loss
     return PerRun(train * (2 * evidence.runs.test_loss - train), 2 * train)
-
-
-def has_metric(runs: Runs, metric: str) -> bool:
-    return all(name in runs.columns for name in COLUMNS_OF.get(metric, [metric]))
-
-
-def measured_mean(evidence: Evidence, metric: str) -> Uncertain:
-    """The mean of "gamma", "gap" (L − W), "error_gap" (test error − training error), or a loss or accuracy."""
-    columns = evidence.runs.columns
-    match metric:
-        case "gamma":
-            return evidence.mean(gamma(evidence))
-        case "gap":
-            return evidence.mean(PerRun(columns["test_loss"] - columns["train_loss"], 1))
-        case "error_gap":
-            return evidence.mean(PerRun(columns["train_accuracy"] - columns["test_accuracy"], -1), of="test_correct")
-        case "test_accuracy":
-            return evidence.mean(PerRun(columns[metric], 1), of="test_correct")
-        case _:
-            return evidence.mean(PerRun(columns[metric], float(metric == "test_loss")))
 
 
 def train_loss_variance_by_unit(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
@@ -86,9 +61,39 @@ def train_loss_variance(evidence: Evidence, alpha: float) -> Estimate:
     if evidence.units < 2:
         return evidence.unavailable("a variance needs at least 2 independent runs")
     per_unit, means = train_loss_variance_by_unit(evidence)
-    return variance_estimate(
-        Uncertain(float(per_unit.mean()), {DRAWS: per_unit}, cautious=True), means, alpha, evidence.diverged
-    )
+    seen = variance_estimate(evidence.over_draws(per_unit, "term"), means, alpha, evidence.diverged)
+    # Draws that overlap vary less than fresh ones, but only in the part of V that comes from the data. One run to a
+    # draw does not show that part: the value and upper limit take it to be all of V, and the lower limit none.
+    assert seen.value is not None
+    scale = 1 + evidence.overlap.ratio_for_training_scores * _share_from_data(evidence, seen.value, means)
+    if seen.high is None:
+        return replace(seen, value=scale * seen.value)
+    high = max(seen.high, seen.value * long_tail_factor(evidence.units, alpha))
+    return replace(seen, value=scale * seen.value, high=high / (1 - evidence.overlap.train_share))
+
+
+def _share_from_data(evidence: Evidence, variance: float, means: np.ndarray) -> float:
+    if not variance or (evidence.unit_sizes < 2).any():
+        return 1.0
+    sizes = evidence.unit_sizes
+    from_seeds = (variance - means.var(ddof=1)) / np.mean((sizes - 1) / sizes)
+    return float(np.clip(1 - from_seeds / variance, 0, 1))
+
+
+def variance_assumptions(evidence: Evidence) -> list[str]:
+    """What `train_loss_variance` takes for granted."""
+    if evidence.units < MIN_VALUES_FOR_VARIANCE:
+        return []
+    assumptions = [
+        f"The upper limit of Var(Ω(D,θ̂)) allows for training losses with a kurtosis of {ASSUMED_KURTOSIS}, or the "
+        "runs' own if that is larger. With a longer tail that the runs did not show, it is too low."
+    ]
+    if evidence.overlap.train_share:
+        assumptions.append(
+            f"The data's part of Var(Ω(D,θ̂)) is divided by 1 − {evidence.overlap.train_share:.3g}, as overlapping "
+            "training sets vary less than fresh ones. Without several seeds to a draw, all of it counts as the data's."
+        )
+    return assumptions
 
 
 def variance_estimate(variance: Uncertain, means: np.ndarray, alpha: float, diverged: int) -> Estimate:
@@ -106,4 +111,4 @@ def variance_estimate(variance: Uncertain, means: np.ndarray, alpha: float, dive
     if variance.value > 0:  # a variance's errors scale with it, so the lower limit is taken on the log scale
         low = variance.value * math.exp(low / variance.value - 1)
     low, high = min(low, bonett_low), max(high, bonett_high)
-    return Estimate(variance.value, min(max(low, 0.0), variance.value), max(high, 0.0), diverged=diverged)
+    return within_range(variance.value, min(low, variance.value), high, diverged, floor=0.0)

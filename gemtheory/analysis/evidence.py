@@ -1,21 +1,22 @@
 """Which runs count, which of them are independent, and how a mean over them errs."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 
 import numpy as np
 
 from gemtheory.analysis.estimates import Estimate
-from gemtheory.analysis.uncertainty import DRAWS, TEST_SET, Uncertain
+from gemtheory.analysis.noise import has_groups, noise_blocks, spread_of_test_losses
+from gemtheory.analysis.overlap import Overlap
+from gemtheory.analysis.setting import Setting
+from gemtheory.analysis.uncertainty import DRAWS, Uncertain, table_rows
 from gemtheory.errors import InputError
-from gemtheory.intervals import unseen_failure_rate
-from gemtheory.runs import LOSSES_AND_ACCURACIES, Runs
-from gemtheory.tables import counted
+from gemtheory.intervals import Kind
+from gemtheory.runs import Runs
 
-APPROXIMATE_BELOW = 30
-LARGE_POOL_SHARE = 0.1
 NO_EXAMPLE_LOSSES = "this needs each test example's loss, and these runs hold only the mean"
 
 
@@ -27,37 +28,21 @@ class PerRun:
     by_loss: np.ndarray | float = 0.0
     by_spread: np.ndarray | float = 0.0
     bend: float = 0.0  # half the second derivative by L
-    cautious: bool = False  # see MeanError.distances
+    kind: Kind = "mean"
 
 
-@dataclass(frozen=True)
-class Setting:
-    """What a result rests on."""
-
-    objective: str
-    random: str
-    conditional: bool  # on one training set
-    n: int | None
-    m: int | None
-    runs: int
-    draws: int
-    diverged: int
-    level: float
-    cautions: tuple[str, ...]
-    draws_known: bool = True  # if not, nothing says that the runs differ in their training sets
-
-    def notes(self) -> list[str]:
-        sizes = ", ".join(f"{k} = {v:,}" if v else f"{k} unknown" for k, v in (("n", self.n), ("m", self.m)))
-        counts = counted(self.runs, "run")
-        if self.draws_known:
-            counts += f" on {counted(self.draws, 'training set')}"
-        return [f"{counts}, {self.diverged} diverged; {sizes}.", f"Random: {self.random}.", *self.cautions]
+def draw_columns(runs: Runs) -> list[str]:
+    """The columns that tell one training set from another."""
+    return ["root_seed", "draw"] if "root_seed" in runs.columns else ["draw"]
 
 
 class Evidence:
-    """The finished runs of one objective, grouped into independent units."""
+    """The finished runs of one objective, grouped into units: draws, or seeds where there is one draw.
 
-    def __init__(self, runs: Runs, m: int | None = None) -> None:
+    With `population`, intervals are about the law behind a pool or table; without, about that set of examples.
+    """
+
+    def __init__(self, runs: Runs, m: int | None = None, population: bool = True) -> None:
         if not isinstance(runs, Runs):
             raise InputError(f"expected Runs, not {type(runs).__name__}; pick one point of a sweep by its name")
         if len(runs.objectives) != 1:
@@ -69,16 +54,22 @@ class Evidence:
         self.all_runs, self.design = runs, runs.design
         self.diverged = int(runs.diverged.sum())
         self.runs = runs.select(~runs.diverged) if self.diverged else runs
-        self.spread = self.runs.columns.get("test_loss_spread")
         self.m = self._checked(m)
 
-        self.draws = len(np.unique(runs.columns["draw"]))
+        draw = draw_columns(runs)
+        self.draws = len(set(zip(*(runs.columns[name].tolist() for name in draw), strict=True)))
         one_draw = self.draws == 1 and len(runs) > 1
         self.conditional = self.design.sampling == "fixed" or one_draw
         self.shared_test = bool(self.design.shared_test) or (one_draw and self.design.sampling != "unknown")
-        self.unit = self.groups("draw", "seed") if self.conditional else self.groups("draw")
+        self.population = population
+        self.overlap = Overlap.of(self.design) if population and not self.conditional else Overlap()
+        self.unit = self.groups(*draw, "seed") if self.conditional else self.groups(*draw)
         self.unit_sizes = np.bincount(self.unit)
         self.units = len(self.unit_sizes)
+
+    @cached_property
+    def spread(self) -> np.ndarray | None:
+        return spread_of_test_losses(self.runs)
 
     def _checked(self, m: int | None) -> int | None:
         if m is None:
@@ -105,37 +96,55 @@ class Evidence:
         """Each run's part in a mean in which every unit counts equally."""
         return 1 / (self.units * self.unit_sizes[self.unit])
 
+    def over_draws(self, per_unit: np.ndarray, kind: Kind = "mean") -> Uncertain:
+        """The mean of one value for each unit, with the error of the draws alone."""
+        return Uncertain(float(per_unit.mean()), {DRAWS: per_unit}, overlap={DRAWS: self.overlap.ratio}, kind=kind)
+
+    def mean_on_training_sets(self, values: np.ndarray) -> Uncertain:
+        """The mean of a score in which the test set plays no part."""
+        mean = self.over_draws(self.unit_means(values))
+        return replace(mean, overlap={DRAWS: self.overlap.ratio_for_training_scores})
+
     def means(self, statistics: Sequence[PerRun], of: str = "test_losses") -> list[Uncertain]:
         """Each statistic's mean, with the error of the draws and of a shared test set. One pass serves them all."""
-        per_unit = [self.unit_means(statistic.values) for statistic in statistics]
+        means = [self.over_draws(self.unit_means(statistic.values), statistic.kind) for statistic in statistics]
         if not (self.shared_test and of in self.runs.arrays):
-            return [
-                Uncertain(float(v.mean()), {DRAWS: v}, 0.0, s.cautious)
-                for s, v in zip(statistics, per_unit, strict=True)
-            ]
-
-        by_loss = np.stack([self.weights * s.by_loss for s in statistics] + [self.weights])
-        by_spread = np.stack([self.weights * s.by_spread for s in statistics] + [0 * self.weights])
-        influence = self._influence(by_loss, by_spread, of)
-        squared_error = float(influence[-1].var(ddof=1)) / influence.shape[1]
+            return means
+        tables, squared_error = self._influence(statistics, of)
         return [
-            Uncertain(float(values.mean()), {DRAWS: values, TEST_SET: examples}, s.bend * squared_error, s.cautious)
-            for s, values, examples in zip(statistics, per_unit, influence, strict=False)
+            replace(mean.on_shared_test_set(table), bend=statistic.bend * squared_error)
+            for mean, statistic, table in zip(means, statistics, tables, strict=True)
         ]
 
     def mean(self, statistic: PerRun, of: str = "test_losses") -> Uncertain:
         return self.means([statistic], of)[0]
 
-    def _influence(self, by_loss: np.ndarray, by_spread: np.ndarray, of: str) -> np.ndarray:
-        """ψ[s, j] = Σ_r by_loss[s, r]·e[r, j] + by_spread[s, r]·e[r, j]², where e is a loss less its run's mean."""
-        grouped_squares = self.runs.arrays.get("test_squares")
-        influence = 0.0 if grouped_squares is None else by_spread @ np.asarray(grouped_squares)
-        for rows, block in self.runs.arrays[of].blocks():
-            deviations = block - block.mean(axis=1, dtype=float, keepdims=True)
-            influence = influence + by_loss[:, rows] @ deviations
-            if grouped_squares is None:
-                influence += by_spread[:, rows] @ np.square(deviations, out=deviations)
-        return np.asarray(influence)
+    def _influence(self, statistics: Sequence[PerRun], of: str) -> tuple[np.ndarray, float]:
+        """Each statistic's two-way table of by_loss·e + by_spread·e², where e is a loss less its run's mean.
+
+        Also the variance that the test set gives the mean of `of`.
+        """
+        by_loss = np.stack([self.weights * statistic.by_loss for statistic in statistics])
+        by_spread = np.stack([self.weights * statistic.by_spread for statistic in statistics])
+        squares = None
+        if by_spread.any() and "test_squares" in self.runs.arrays and not has_groups(self.runs):
+            squares = np.asarray(self.runs.arrays["test_squares"])
+        tables, of_mean = np.zeros(0), np.zeros(1)
+        for runs, noise in noise_blocks(self.runs, of, shared=True):
+            width = noise.shape[1]
+            row_of_unit = table_rows(self.units, width)
+            if not tables.size:
+                tables = np.zeros((len(statistics), row_of_unit[-1] + 1, width))
+            rows, row_of_run = np.unique(row_of_unit[self.unit[runs]], return_inverse=True)
+            is_in_row = row_of_run == np.arange(len(rows))[:, None]
+            of_mean = of_mean + self.weights[runs] @ noise
+            tables[:, rows] += (is_in_row * by_loss[:, None, runs] * math.sqrt(width * (width - 1))) @ noise
+            if squares is not None:
+                tables[:, rows] += (is_in_row * by_spread[:, None, runs]) @ squares[runs]
+            elif by_spread.any():
+                scale = (width - 1) * (self.design.test_size or 0)
+                tables[:, rows] += (is_in_row * by_spread[:, None, runs] * scale) @ np.square(noise, out=noise)
+        return tables, float(of_mean @ of_mean)
 
     @property
     def obstacle(self) -> str | None:
@@ -149,59 +158,4 @@ class Evidence:
         return Estimate(None, reason=reason or self.obstacle, diverged=self.diverged)
 
     def setting(self, level: float) -> Setting:
-        return Setting(
-            objective=self.all_runs.objectives[0],
-            random=self._what_was_random(),
-            conditional=self.conditional,
-            n=self.design.n,
-            m=self.m,
-            runs=len(self.all_runs),
-            draws=1 if self.conditional else self.draws,
-            diverged=self.diverged,
-            level=level,
-            cautions=(*self.design.notices, *self._cautions()),
-            draws_known=self.design.draws_known,
-        )
-
-    def _what_was_random(self) -> str:
-        train = {
-            "fresh": ["the training set (fresh in each draw)"],
-            "pool": [f"the training set (drawn without replacement from a pool of {self.design.pool_size or 0:,})"],
-        }.get(self.design.sampling, ["whatever differed between the recorded runs"])
-        train = [] if self.conditional and self.design.sampling != "unknown" else train
-        if self.shared_test and "test_losses" in self.runs.arrays:
-            test = ["the test set (shared by all runs; its own error is included)"]
-        else:
-            test = [] if self.shared_test or self.design.shared_test is None else ["the test set (fresh in each draw)"]
-        return ", ".join([*train, *self.design.random, *test]) or "the seed"
-
-    def _cautions(self) -> list[str]:
-        design, cautions = self.design, []
-        if self.conditional:
-            cautions.append("Conditional on one training set: the variation between training sets is left out.")
-        elif design.n and design.pool_size and design.n > LARGE_POOL_SHARE * design.pool_size:
-            cautions.append(
-                f"Each draw takes {design.n / design.pool_size:.0%} of the pool, so draws overlap, and vary less than "
-                "fresh training sets would."
-            )
-        if "test_losses" not in self.runs.arrays and (self.shared_test or design.shared_test is None):
-            cautions.append(
-                "Only mean test losses are known. Where runs share a test set, the intervals leave out its own error."
-            )
-        if self.diverged:
-            cautions.append(
-                f"{self.diverged} of {len(self.all_runs)} runs diverged. Every figure describes only the others."
-            )
-        elif self.units > 1:
-            cautions.append(
-                "No interval, least of all a variance's, allows for rare failed runs; a rate of up to "
-                f"{unseen_failure_rate(self.units):.2%} could have gone unseen."
-            )
-        scores = [self.runs.columns[name] for name in LOSSES_AND_ACCURACIES if name in self.runs.columns]
-        if self.units > 1 and not np.ptp(scores, axis=1).any():
-            cautions.append("Every run has the same losses, so the runs give the intervals no width.")
-        elif 1 < self.units < APPROXIMATE_BELOW:
-            cautions.append(f"With fewer than {APPROXIMATE_BELOW} independent runs the intervals are approximate.")
-        if self.shared_test and design.test_size and self.units > design.test_size / 2:
-            cautions.append("The shared test set is small for this many runs: more test data would help more.")
-        return cautions
+        return Setting.of(self, level)

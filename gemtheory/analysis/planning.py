@@ -6,11 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from gemtheory.analysis import estimators
-from gemtheory.analysis.comparison import METRICS, Pairing
+from gemtheory.analysis.arms import arms_of, with_baselines
 from gemtheory.analysis.estimates import Result
-from gemtheory.analysis.evidence import APPROXIMATE_BELOW, Evidence
+from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.metrics import COMPARED, METRICS, check_metric, measured_mean
+from gemtheory.analysis.noise import has_groups
+from gemtheory.analysis.pairing import Pairing
+from gemtheory.analysis.setting import APPROXIMATE_BELOW
 from gemtheory.analysis.uncertainty import DRAWS, TEST_SET, Uncertain, alpha_of
-from gemtheory.errors import InputError, unknown
+from gemtheory.errors import InputError
 from gemtheory.intervals import MIN_VALUES_FOR_VARIANCE, normal_quantile
 from gemtheory.runs import Runs
 from gemtheory.tables import MISSING, Table, duration
@@ -21,7 +25,7 @@ class Need:
     """What one goal takes. The gains are the shares by which doubling the pilot's draws or test set narrows it."""
 
     goal: str
-    draws: int | None  # None: no number of draws is enough with this test set
+    draws: int | None  # None: no number of draws is enough with this data
     seconds: float | None  # on one worker
     test_size: int | None  # the test set that would do, where the pilot's does not
     gain_from_draws: float
@@ -29,6 +33,8 @@ class Need:
 
     @property
     def advice(self) -> str:
+        if self.draws is None and self.test_size is None:
+            return "a larger pool or table: this one's own error is too large"
         if self.draws is None:
             return f"more test data: at least {self.test_size:,} examples"
         if self.gain_from_test_data is None:
@@ -54,7 +60,8 @@ class Plan(Result):
             for need in self.needs
         ]
         notes = ["Fix the number of draws now, and give the study a new root_seed so that the pilot is not part of it."]
-        notes += ["A pilot this small gives only a rough guide."] * (self.pilot_draws < APPROXIMATE_BELOW)
+        if self.pilot_draws < APPROXIMATE_BELOW:
+            notes.append("A pilot this small gives only a rough guide.")
         header = ["goal", "draws", "time on one worker", "narrower with 2× draws", "with 2× test data", "helps most"]
         return Table(f"Plan from a pilot of {self.pilot_draws} draws", header, rows, notes)
 
@@ -74,47 +81,50 @@ def plan(
 
     With `effect`, also those needed to detect a difference of that size from `baseline`.
     """
-    if metric not in METRICS or (metric == "test_accuracy" and metric not in pilot.columns):
-        raise unknown("metric", metric, [name for name in METRICS if name != "test_accuracy" or name in pilot.columns])
+    arms = arms_of(pilot)
+    for arm in arms:
+        check_metric(arm.runs, metric, COMPARED)
+    label = METRICS[metric].label
     if not (precision > 0 and 0.5 <= power < 1 and effect != 0):
         raise InputError("precision must be above 0, effect must not be 0, and power must be from 0.5 to below 1")
     z, needs = normal_quantile(alpha_of(level)), []
-    evidence = {objective: Evidence(pilot[objective], m) for objective in pilot.objectives}
+    evidence = {arm.name: Evidence(arm.runs, m) for arm in arms}
     units = min(side.units for side in evidence.values())
     if units < MIN_VALUES_FOR_VARIANCE:
         raise InputError(f"a pilot needs at least {MIN_VALUES_FOR_VARIANCE} finished independent runs, not {units}")
     for objective, side in evidence.items():
-        mean = estimators.measured_mean(side, metric)
+        mean = measured_mean(side, metric)
         if mean.value == 0:
-            raise InputError(f"{METRICS[metric]} is 0 for {objective} in the pilot, so no precision is relative to it")
-        goal = f"{objective}: {METRICS[metric]} to ±{100 * precision:g}%"
+            raise InputError(f"{label} is 0 for {objective} in the pilot, so no precision is relative to it")
+        goal = f"{objective}: {label} to ±{100 * precision:g}%"
         needs.append(_need(goal, mean, precision * abs(mean.value) / z, [side], metric))
-    for objective in [name for name in evidence if name != baseline] if effect else []:
-        assert effect
-        pairing = Pairing(pilot, objective, baseline, m)
-        if not pairing.sides or pairing.sides[0].units < MIN_VALUES_FOR_VARIANCE:
-            raise InputError(f"the pilot has too few finished pairs of {objective} and {baseline}")
-        goal = f"{objective} − {baseline}: detect {effect:g} in {METRICS[metric]}, {power:.0%} power"
+    if effect and [arm.name for arm in arms] != [baseline]:
         wanted = abs(effect) / (z + normal_quantile(2 * (1 - power)))
-        needs.append(_need(goal, pairing.difference(metric)[0], wanted, list(pairing.sides), metric))
+        for arm, other in with_baselines(arms, baseline):
+            pairing = Pairing(arm, other, m)
+            if not pairing.sides or pairing.sides[0].units < MIN_VALUES_FOR_VARIANCE:
+                raise InputError(f"the pilot has too few finished pairs of {arm.name} and {other.name}")
+            goal = f"{arm.name} − {other.name}: detect {effect:g} in {label}, {power:.0%} power"
+            needs.append(_need(goal, pairing.difference(metric)[0], wanted, list(pairing.sides), metric))
     return Plan(tuple(needs), units)
 
 
 def _need(goal: str, mean: Uncertain, wanted_error: float, sides: list[Evidence], metric: str) -> Need:
     first = sides[0]
-    shared = mean.errors[TEST_SET].standard_error ** 2 if TEST_SET in mean.errors else 0.0
-    of_draws = sum(error.standard_error**2 for name, error in mean.errors.items() if name.endswith(DRAWS))
-    total = (shared + of_draws) or 1.0
-    of_test_data = shared if first.shared_test and shared else _fresh_test_variance(sides, metric)
+    shared = sum(variance for name, variance in mean.variances.items() if name.endswith(TEST_SET))
+    of_draws, of_data = mean.variance_of_draws, mean.variance_of_data
+    total = (of_data + of_draws) or 1.0
+    of_test_data = shared if first.shared_test and TEST_SET in mean.sources else _fresh_test_variance(sides, metric)
 
     draws = seconds = test_size = None
-    if wanted_error**2 > shared:
+    room = wanted_error**2 - (of_data - shared)  # what a pool's or table's own error leaves
+    if wanted_error**2 > of_data:
         units = mean.errors[DRAWS].count
-        draws = max(math.ceil(units * of_draws / (wanted_error**2 - shared)), MIN_VALUES_FOR_VARIANCE)
+        draws = max(math.ceil(units * of_draws / (wanted_error**2 - of_data)), MIN_VALUES_FOR_VARIANCE)
         if "seconds" in first.runs.columns:
             seconds = draws / units * sum(float(side.runs.columns["seconds"].sum()) for side in sides)
-    else:  # enough test data to leave half of the allowed variance to the draws
-        test_size = math.ceil(2 * (first.design.test_size or 0) * shared / wanted_error**2)
+    elif room > 0:  # enough test data to leave half of that to the draws
+        test_size = math.ceil(2 * (first.design.test_size or 0) * shared / room)
     gain = None if of_test_data is None else 1 - math.sqrt(1 - min(of_test_data / total, 1) / 2)
     return Need(goal, draws, seconds, test_size, 1 - math.sqrt(1 - of_draws / total / 2), gain)
 
@@ -123,6 +133,8 @@ def _fresh_test_variance(sides: list[Evidence], metric: str) -> float | None:
     """The part of a mean's variance that comes from each draw's own test set, to first order."""
     of = "test_correct" if metric == "test_accuracy" else "test_losses"
     if not all(side.runs.has_example_losses and of in side.runs.arrays for side in sides):
+        return None
+    if metric == "auc" or any(has_groups(side.runs) or side.design.sampling == "resplit" for side in sides):
         return None
     if any(not np.array_equal(side.unit, sides[0].unit) for side in sides):  # unpaired
         return sum(_fresh_test_variance([side], metric) or 0.0 for side in sides)

@@ -1,6 +1,6 @@
 """Proposition 1, B ≤ Var(Ω(D,θ̂)), and Theorem 1's three terms apart, where θ̂ can be held fixed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ from gemtheory.analysis import estimators
 from gemtheory.analysis.brackets import bracket_terms, deviations_within_hypothesis, lower_values
 from gemtheory.analysis.equivalence import Equivalence, check_margin, equivalence
 from gemtheory.analysis.estimates import Bracket, Estimate, Result
-from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, PerRun, Setting
-from gemtheory.analysis.uncertainty import DRAWS, Uncertain, alpha_of
+from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, PerRun
+from gemtheory.analysis.setting import Setting
+from gemtheory.analysis.uncertainty import Uncertain, alpha_of
 from gemtheory.errors import InputError
 from gemtheory.intervals import MIN_VALUES_FOR_VARIANCE
 from gemtheory.runs import Runs
@@ -44,14 +45,15 @@ class PropositionCheck(Result):
     setting: Setting
 
     def table(self) -> Table:
-        exact = ["against the exact value"] * bool(self.against_exact)
-        rows = [
-            [label, *getattr(self, name).cells(), *[str(self.against_exact.get(name, ""))] * len(exact)]
-            for name, label in LABELS.items()
-        ]
+        header = ["quantity", "estimate", f"{100 * self.setting.level:g}% interval"]
+        rows = [[label, *getattr(self, name).cells()] for name, label in LABELS.items()]
+        if self.against_exact:
+            header.append("against the exact value")
+            for row, name in zip(rows, LABELS, strict=True):
+                row.append(str(self.against_exact.get(name, "")))
         return Table(
             f"Proposition 1 for {self.setting.objective}: {self.verdict}",
-            ["quantity", "estimate", f"{100 * self.setting.level:g}% interval", *exact],
+            header,
             rows,
             [*self.setting.notes(), *filter(None, [self.method]), *self.reasons()],
         )
@@ -81,7 +83,7 @@ def check_proposition(
     (for V − B, which can be zero, to within `margin` of V).
     """
     check_margin(margin)
-    alpha, evidence = alpha_of(level), Evidence(runs, m)
+    alpha, evidence = alpha_of(level), Evidence(runs, m, population=False)
     if evidence.spread is None:
         raise InputError(f"Proposition 1 cannot be checked: {NO_EXAMPLE_LOSSES}")
     setting, diverged = evidence.setting(level), evidence.diverged
@@ -90,6 +92,7 @@ def check_proposition(
         none = evidence.unavailable(reason)
         return PropositionCheck(none, none, none, none, none, f"inconclusive: {reason}", None, {}, "", setting)
 
+    setting = replace(setting, cautions=(*setting.cautions, *estimators.variance_assumptions(evidence)))
     a, gamma = evidence.means([estimators.testing_variance(evidence), estimators.gamma(evidence)])
     b_and_c = gamma - a
     v = estimators.train_loss_variance(evidence, alpha)
@@ -113,14 +116,15 @@ def check_proposition(
     else:
         b = evidence.mean(PerRun(values))
         per_unit = estimators.train_loss_variance_by_unit(evidence)[0]
-        total = Uncertain(float(per_unit.mean()), {DRAWS: per_unit})
+        total = evidence.over_draws(per_unit)
         terms = {"test_variance": a, "train_variance": b, "squared_bias": b_and_c - b, "var_train_loss": total}
         train_variance, squared_bias = b.estimate(alpha, diverged, 0), (b_and_c - b).estimate(alpha, diverged, 0)
         slack, method = (total - b).estimate(alpha, diverged), method + "."
         violated = (total - b).interval(VIOLATION_ALPHA)[1] < 0
-        for name, term in (terms | {"slack": total - b}).items() if exact else ():
-            scale = Uncertain(exact.var_train_loss if name == "slack" else getattr(exact, name))
-            against_exact[name] = equivalence(term - Uncertain(getattr(exact, name)), scale, margin, diverged)
+        if exact:
+            for name, term in (terms | {"slack": total - b}).items():
+                scale = Uncertain(exact.var_train_loss if name == "slack" else getattr(exact, name))
+                against_exact[name] = equivalence(term - Uncertain(getattr(exact, name)), scale, margin, diverged)
 
     if violated:
         verdict = "violated"

@@ -1,48 +1,61 @@
 """Means with intervals: at the end of training, along curves, and over shifts or the points of a sweep."""
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from gemtheory.analysis.comparison import Pairing
+from gemtheory.analysis.arms import RunsOrPoints, arms_of, with_baselines
 from gemtheory.analysis.estimates import Estimate
-from gemtheory.analysis.estimators import COLUMNS_OF, has_metric, measured_mean
 from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.metrics import METRICS, check_metric, measured_mean, range_of
+from gemtheory.analysis.pairing import Pairing
 from gemtheory.analysis.uncertainty import alpha_of
 from gemtheory.errors import InputError, unknown
-from gemtheory.runs import LOSSES_AND_ACCURACIES, Runs
+from gemtheory.runs import Runs
 
 if TYPE_CHECKING:
     import pandas as pd
 
-METRICS = ("gamma", "gap", "error_gap", *LOSSES_AND_ACCURACIES)
-
 
 def estimate(runs: Runs, metric: str, m: int | None = None, level: float = 0.95) -> Estimate:
-    """One objective's mean `metric`. "gamma" and "error_gap" are the two kinds of curve in the paper's Figure 4."""
-    _check_metric(runs, metric)
+    """One objective's mean `metric`, with its interval at `level`.
+
+    `metric` is "gamma" (for test sets of `m`), "gap", "error_gap", "auc", or the training or test loss or accuracy,
+    as "test_loss". "gamma" and "error_gap" are the two kinds of curve in the paper's Figure 4.
+    """
     evidence = Evidence(runs, m)
+    check_metric(runs, metric)
     if not evidence.units:
-        return evidence.unavailable()
-    floor = 0 if metric == "gamma" else -float("inf")
-    return measured_mean(evidence, metric).estimate(alpha_of(level), evidence.diverged, floor)
+        return evidence.unavailable("every run diverged")
+    mean = measured_mean(evidence, metric)
+    if math.isnan(mean.value):
+        return evidence.unavailable(f"some runs have no {METRICS[metric].label}")
+    return mean.estimate(alpha_of(level), evidence.diverged, *range_of(evidence.runs, metric))
 
 
 def difference(
-    runs: Runs, objective: str, metric: str, baseline: str = "erm", m: int | None = None, level: float = 0.95
+    runs: RunsOrPoints,
+    objective: object,
+    metric: str,
+    baseline: object = "erm",
+    m: int | None = None,
+    level: float = 0.95,
 ) -> Estimate:
-    """One objective's mean `metric` less the baseline's, paired by draw and seed."""
-    _check_metric(runs, metric)
-    pairing = Pairing(runs, objective, baseline, m)
-    if not pairing.sides:
-        return Estimate(None, reason="no pair of runs finished", diverged=pairing.diverged)
-    return pairing.difference(metric)[0].estimate(alpha_of(level), pairing.diverged)
+    """One arm's mean `metric` less its baseline's, with an interval that stands alone.
 
-
-def _check_metric(runs: Runs, metric: str) -> None:
-    if metric not in METRICS:
-        raise unknown("metric", metric, METRICS)
-    if not has_metric(runs, metric):
-        raise InputError(f"{metric} needs {' and '.join(COLUMNS_OF.get(metric, [metric]))}, which these runs lack")
+    The arguments are those of `compare` and `estimate`. In a sweep, `objective` is a point, or "point/objective"
+    where the points have several.
+    """
+    arms, name = arms_of(runs), str(objective)
+    named = [arm for arm in arms if name in (arm.name, f"{arm.point}/{arm.objective}")]
+    if not named:
+        raise unknown("objective", name, [arm.name for arm in arms])
+    other = next((other for arm, other in with_baselines(arms, baseline) if arm is named[0]), None)
+    if other is None:
+        raise InputError(f"{name!r} is itself the baseline {baseline!r}, or has no counterpart there")
+    for arm in (named[0], other):
+        check_metric(arm.runs, metric)
+    return Pairing(named[0], other, m).measure(metric, alpha_of(level))[0]
 
 
 def estimate_frame(
@@ -60,7 +73,7 @@ def estimate_frame(
 
 
 def named_points(points: Runs | Mapping[Any, Runs]) -> tuple[str, Mapping[Any, Runs]]:
-    """Runs stand for their curves."""
+    """The name of an axis and the runs along it: a mapping as it is, or one study's runs at each measured epoch."""
     if not isinstance(points, Runs):
         return "point", points
     points.require_curves()

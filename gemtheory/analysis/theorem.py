@@ -8,9 +8,11 @@ import numpy as np
 from gemtheory.analysis import estimators
 from gemtheory.analysis.equivalence import Equivalence, Verdict, check_margin, equivalence
 from gemtheory.analysis.estimates import Estimate, Result
-from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, PerRun, Setting
+from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, PerRun
+from gemtheory.analysis.noise import has_groups, sizes_of_test_sets
 from gemtheory.analysis.proposition import per_run_train_variance
-from gemtheory.analysis.uncertainty import DRAWS, Uncertain
+from gemtheory.analysis.setting import Setting
+from gemtheory.analysis.uncertainty import Uncertain, two_way_table
 from gemtheory.errors import InputError, unknown
 from gemtheory.runs import Runs, mean_and_spread
 from gemtheory.tables import Table, counted
@@ -36,8 +38,9 @@ class TheoremCheck(Result):
         return self.test.verdict
 
     def table(self) -> Table:
+        control = f", control: {self.control}" if self.control else ""
         return Table(
-            f"Theorem 1 for {self.setting.objective}{f', control: {self.control}' * bool(self.control)}: {self.test}",
+            f"Theorem 1 for {self.setting.objective}{control}: {self.test}",
             ["quantity", "estimate", "interval"],
             [
                 [f"left: squared gap on {counted(self.test_sets, 'test set')} (95%)", *self.left.cells()],
@@ -67,14 +70,16 @@ def check_theorem(
         raise unknown("control", control, get_args(Control))
     if not runs.has_example_losses or (evaluation is not None and not evaluation.has_example_losses):
         raise InputError(f"Theorem 1 cannot be checked: {NO_EXAMPLE_LOSSES}")
+    if has_groups(runs):
+        raise InputError("Theorem 1 cannot be checked: it takes independent test examples, and these come in groups")
     if evaluation is None:
         runs, evaluation = _halves(runs)
         m = max(2, (evaluation.design.test_size or 0) // DEFAULT_TEST_SETS) if m is None else m
     elif not np.array_equal(evaluation.train_loss, runs.train_loss, equal_nan=True):
         raise InputError("evaluation must score the same networks as runs, in the same order, but train_loss differs")
     either_diverged = np.where(runs.diverged | evaluation.diverged, np.nan, runs.train_loss)
-    tested = Evidence(runs.with_columns(train_loss=either_diverged), m)
-    clean = Evidence(evaluation.with_columns(train_loss=either_diverged), tested.m)
+    tested = Evidence(runs.with_columns(train_loss=either_diverged), m, population=False)
+    clean = Evidence(evaluation.with_columns(train_loss=either_diverged), tested.m, population=False)
     assert tested.m and runs.design.test_size and evaluation.design.test_size
     test_sets, size = runs.design.test_size // tested.m, evaluation.design.test_size
     if not test_sets or size < EVALUATION_MULTIPLE * tested.m:
@@ -113,12 +118,13 @@ def check_conditional(
 
 def _halves(runs: Runs) -> tuple[Runs, Runs]:
     # Examples are dealt by a fixed shuffle: a user's test set may be sorted by class.
-    order = np.random.default_rng(0).permutation(runs.design.test_size or 0)
+    order = np.random.default_rng(0).permutation(int(sizes_of_test_sets(runs).min()))
     halves = []
     for columns in np.array_split(order, 2):
         losses = runs.arrays["test_losses"].columns(columns)
         mean, spread = losses.map(mean_and_spread).T
-        half = replace(runs, arrays={**runs.arrays, "test_losses": losses})
+        unpadded = {name: column for name, column in runs.columns.items() if name != "test_size"}
+        half = replace(runs, columns=unpadded, arrays={**runs.arrays, "test_losses": losses})
         half = replace(half, design=replace(runs.design, test_size=len(columns)))
         halves.append(half.with_columns(test_loss=mean, test_loss_spread=spread))
     return halves[0], halves[1]
@@ -142,9 +148,11 @@ def _left_side(evidence: Evidence, test_sets: int, control: Control | None) -> U
         elif replaced:
             losses[..., :replaced] = losses[..., -replaced:]
         squares[rows] = (runs.train_loss[rows, None] - losses.mean(axis=2)) ** 2
-    per_unit = evidence.unit_means(squares.mean(axis=1))
-    shared = {"test sets": evidence.weights @ squares} if evidence.shared_test else {}
-    return Uncertain(float(per_unit.mean()), {DRAWS: per_unit, **shared})
+    mean = evidence.over_draws(evidence.unit_means(squares.mean(axis=1)))
+    if not evidence.shared_test:
+        return mean
+    per_unit = np.column_stack([evidence.unit_means(of_one_set) for of_one_set in squares.T])
+    return mean.on_shared_test_set(two_way_table(per_unit), "test sets")
 
 
 def _right_side(evidence: Evidence, control: Control | None) -> Uncertain:

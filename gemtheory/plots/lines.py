@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from gemtheory.analysis.arms import RunsOrPoints, arms_of, with_baselines
 from gemtheory.analysis.audit import audit_frame
-from gemtheory.analysis.summary import difference, estimate_frame, named_points
-from gemtheory.errors import InputError
+from gemtheory.analysis.metrics import check_metric
+from gemtheory.analysis.pairing import Pairing
+from gemtheory.analysis.summary import estimate_frame, named_points
 from gemtheory.plots.style import axes, literal, look, noting_interval, series_label, style
 from gemtheory.runs import Runs
 
@@ -18,19 +20,28 @@ METRICS = {
     "gamma": "(test loss − training loss)²",
     "gap": "test loss − training loss",
     "error_gap": "test error − training error",
+    "auc": "test AUC",
 }
 AUDITED = {"gamma": "Γ", "proxy": "proxy on test data", "training_proxy": "proxy on training batches"}
 
 
-def curves(runs: Runs, metric: str = "gamma", ax: Axes | None = None) -> Axes:
-    """With 95% bands. "gamma" and "error_gap" are the two kinds of curve in the paper's Figure 4."""
-    return sweep(runs, metric, ax)
+@style()
+def curves(runs: RunsOrPoints, metric: str = "gamma", ax: Axes | None = None) -> Axes:
+    """Each arm of a study or a sweep by epoch, with 95% bands.
+
+    "gamma" and "error_gap" are the two kinds of curve in the paper's Figure 4.
+    """
+    frames = [estimate_frame(arm.runs, metric).assign(objective=arm.name) for arm in arms_of(runs)]
+    return _estimates(pd.concat(frames), metric, axes(ax))
 
 
 @style()
-def sweep(points: Runs | Mapping[Any, Runs], metric: str = "test_accuracy", ax: Axes | None = None) -> Axes:
+def sweep(points: RunsOrPoints, metric: str = "test_accuracy", ax: Axes | None = None) -> Axes:
     """Each objective's `metric` at the points of a sweep, or under shifts, with 95% intervals."""
-    ax, frame = axes(ax), estimate_frame(points, metric)
+    return _estimates(estimate_frame(points, metric), metric, axes(ax))
+
+
+def _estimates(frame: pd.DataFrame, metric: str, ax: Axes) -> Axes:
     groups = frame.groupby("objective", sort=False)
     _draw(ax, frame, {series_label(str(name), rows["diverged"].max()): rows for name, rows in groups})
     ax.set_ylabel(METRICS.get(metric, metric.replace("_", " ")))
@@ -39,33 +50,31 @@ def sweep(points: Runs | Mapping[Any, Runs], metric: str = "test_accuracy", ax: 
 
 @style()
 def differences(
-    points: Runs | Mapping[Any, Runs], metric: str = "test_accuracy", baseline: str = "erm", ax: Axes | None = None
+    points: RunsOrPoints, metric: str = "test_accuracy", baseline: object = "erm", ax: Axes | None = None
 ) -> Axes:
-    """Each objective less `baseline`, by epoch or across a sweep. Pairing makes these 95% intervals far narrower."""
+    """Each arm less its baseline, by epoch or across a sweep. Pairing makes these 95% intervals far narrower.
+
+    `baseline` is an objective, a point or one arm, as in `compare`.
+    """
     column, named = named_points(points)
-    names = dict.fromkeys(name for runs in named.values() for name in runs.objectives)
-    if not names.keys() - {baseline}:
-        raise InputError(f"there is nothing to compare with {baseline!r}: these runs have no other objective")
-    frame = pd.DataFrame(
-        {column: point, "objective": name} | vars(difference(runs, name, metric, baseline))
-        for point, runs in named.items()
-        for name in runs.objectives
-        if name != baseline and baseline in runs
-    )
-    if frame.empty:
-        raise InputError(f"no {column} has runs of {baseline!r} and of another objective; there are {list(names)}")
+    arms = arms_of(named)
+    records = []
+    for arm, other in with_baselines(arms, baseline):
+        check_metric(arm.runs, metric)
+        change = Pairing(arm, other).measure(metric, 0.05)[0]
+        records.append({column: arm.point, "objective": arm.objective} | vars(change))
+    frame, names = pd.DataFrame(records), list(dict.fromkeys(arm.objective for arm in arms))
     ax, rows = axes(ax), {name: frame[frame["objective"] == name] for name in names}
-    ax.axhline(0, color=look(list(names).index(baseline))["color"], linewidth=0.8)
+    ax.axhline(0, color=look(names.index(str(baseline)))["color"] if baseline in names else "grey", linewidth=0.8)
     # The baseline keeps its empty place, so that colours agree with `sweep`'s.
     _draw(ax, frame, {series_label(name, max(part["diverged"], default=0)): part for name, part in rows.items()})
-    ax.set_ylabel(f"change in {metric.replace('gamma', 'Γ').replace('_', ' ')} from {literal(baseline)}")
+    change_in = metric.replace("gamma", "Γ").replace("auc", "AUC").replace("_", " ")
+    ax.set_ylabel(f"change in {change_in} from {literal(baseline)}")
     return ax
 
 
 @style()
-def audit(
-    points: Runs | Mapping[Any, Runs], objective: str = "erm", m: int | None = None, ax: Axes | None = None
-) -> Axes:
+def audit(points: RunsOrPoints, objective: str = "erm", m: int | None = None, ax: Axes | None = None) -> Axes:
     """Γ beside the proxy, by epoch or across a sweep."""
     chosen = (
         points[objective] if isinstance(points, Runs) else {label: runs[objective] for label, runs in points.items()}

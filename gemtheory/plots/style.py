@@ -29,7 +29,8 @@ def axes(ax: Axes | None) -> Axes:
 
 def literal(text: object) -> str:
     """A user's name as a label: not mathematics between dollar signs, nor hidden by a leading underscore."""
-    return "\u200b" * str(text).startswith("_") + str(text).replace("$", r"\$")
+    label = str(text).replace("$", r"\$")
+    return "\u200b" + label if label.startswith("_") else label
 
 
 def look(index: int) -> dict[str, Any]:
@@ -42,4 +43,4 @@ def noting_interval(label: str, has_interval: bool) -> str:
 
 
 def series_label(objective: str, diverged: int) -> str:
-    return literal(objective) + f" ({diverged} diverged)" * bool(diverged)
+    return f"{literal(objective)} ({diverged} diverged)" if diverged else literal(objective)

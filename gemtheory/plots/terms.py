@@ -4,10 +4,10 @@ import math
 
 from matplotlib.axes import Axes
 
+from gemtheory.analysis.arms import RunsOrPoints, arms_of
 from gemtheory.analysis.decomposition import decompose
 from gemtheory.analysis.estimates import Bracket
 from gemtheory.plots.style import axes, look, noting_interval, series_label, style
-from gemtheory.runs import Runs
 
 LABELS = {
     "gamma": "Γ",
@@ -20,10 +20,11 @@ LABELS = {
 
 
 @style()
-def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
+def terms(runs: RunsOrPoints, m: int | None = None, ax: Axes | None = None) -> Axes:
     """Points are estimates with 95% intervals; pale bars are brackets. One that reaches the axis includes zero."""
-    ax, count = axes(ax), len(runs.objectives)
-    results = [decompose(runs[objective], m) for objective in runs.objectives]
+    arms = arms_of(runs)
+    ax, count = axes(ax), len(arms)
+    results = [decompose(arm.runs, m) for arm in arms]
     limits = [
         x
         for one in results
@@ -34,7 +35,7 @@ def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
     floor = min(limits, default=1.0) / 3
     for index, result in enumerate(results):
         marks = look(index)
-        title = noting_interval(series_label(result.setting.objective, result.diverged), result.gamma.low is not None)
+        title = noting_interval(series_label(arms[index].name, result.diverged), result.gamma.low is not None)
         for row, name in enumerate(LABELS):
             term, y = getattr(result, name), row + 0.6 * ((index + 0.5) / count - 0.5)
             span = [math.nan if limit is None else max(limit, floor) for limit in (term.low, term.high)]
@@ -50,6 +51,7 @@ def terms(runs: Runs, m: int | None = None, ax: Axes | None = None) -> Axes:
                 )
     ax.set(xlim=(floor, 2 * max(limits, default=1.0)), xscale="log", ylim=(len(LABELS) - 0.5, -0.5))
     ax.set_yticks(range(len(LABELS)), list(LABELS.values()))
-    ax.set_xlabel(f"squared loss, m = {results[0].m or 'unknown'}\n(pale bars: bounds only)")
+    sizes = ", ".join(dict.fromkeys(str(result.m or "unknown") for result in results))
+    ax.set_xlabel(f"squared loss, m = {sizes}\n(pale bars: bounds only)")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(count, 3))  # inside, it would pass for data
     return ax

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from gemtheory import plots
-from gemtheory.analysis.estimators import has_metric
+from gemtheory.analysis.metrics import has_metric
 from gemtheory.plots.style import COLUMN
 from gemtheory.report.findings import baseline_of
 from gemtheory.runs import LOSSES_AND_ACCURACIES, Runs

@@ -48,10 +48,14 @@ class OutsideRuns:
 
     def _add_test_losses(self, test_losses: Any, m: int | None) -> None:
         if _is_ragged(test_losses):  # as folds are, when their number does not divide the table's rows
-            rows = [_numbers("test_losses", row).reshape(1, -1) for row in test_losses]
-            scores = np.concatenate([mean_and_spread(row) for row in rows])
+            rows = [_numbers("test_losses", row) for row in test_losses]
+            if min(map(len, rows)) < 2:
+                raise InputError("rows of test_losses that differ in length need at least 2 losses each")
+            scores = np.concatenate([mean_and_spread(row[None]) for row in rows])
             self.columns["test_loss"], self.columns["test_loss_spread"] = scores.T
-            self.design["test_size"] = round(len(rows) / sum(1 / max(row.size, 1) for row in rows))
+            self.columns["test_size"] = np.array([len(row) for row in rows])
+            self.arrays["test_losses"] = Rows.holding(_padded(rows))
+            self.design["test_size"] = int(np.median(self.columns["test_size"]))
             return
         test = _numbers("test_losses", test_losses)
         if test.ndim not in (1, 2) or test.size == 0:
@@ -98,6 +102,8 @@ class OutsideRuns:
                 )
             self.design |= {"sampling": "resplit", "shared_test": False}
             self.design |= {"folds": folds and int(folds), "test_share": test_share and float(test_share)}
+        elif shared_test and "test_size" in columns:
+            raise InputError("runs that share a test set have equally many test losses, but these differ")
         else:
             self.design |= {"sampling": "fixed" if fixed_train else "unknown", "shared_test": shared_test}
             self.design["draws_known"] = fixed_train or "draw" in columns
@@ -105,25 +111,26 @@ class OutsideRuns:
 
     def add_groups(self, groups: Any) -> None:
         if "test_losses" not in self.arrays:
-            if not (_is_ragged(groups) and "test_loss_spread" in self.columns):
-                raise InputError("groups name the test examples, so they need test_losses of shape (R, M)")
-            # The spread of single examples would understate a grouped test set's variance.
-            del self.columns["test_loss_spread"]
-            self.design["test_groups"] = int(np.median([len(np.unique(row)) for row in groups]))
-            return
-        labels, size = np.asarray(groups, object if _is_ragged(groups) else None), self.design["test_size"]
-        if labels.shape not in ((size,), (self.count, size)):
-            raise InputError(f"groups must have shape ({size},) or ({self.count}, {size}), not {labels.shape}")
-        if any(label is None or str(label) in ("nan", "<NA>") for label in set(labels.ravel().tolist())):
+            raise InputError("groups name the test examples, so they need test_losses of shape (R, M)")
+        sizes = self.columns.get("test_size", np.full(self.count, self.design["test_size"])).tolist()
+        rows = [np.asarray(row) for row in (groups if _is_ragged(groups) else np.atleast_2d(np.asarray(groups)))]
+        shapes = [row.shape for row in rows]
+        if [(size,) for size in sizes] not in (shapes, shapes * self.count):
+            raise InputError(
+                f"groups must have shape ({sizes[0]},), or a row for each run with the group of each test loss"
+            )
+        labels = np.concatenate(rows)
+        if any(str(label) in ("None", "nan", "<NA>") for label in set(labels.tolist())):
             raise InputError("some test examples have no group; give each of them a group of its own")
-        codes = _codes(labels.astype(str) if labels.dtype == object else labels).reshape(-1, size)
-        if self.design["shared_test"] and (codes != codes[0]).any():
+        codes = _codes(labels.astype(str) if labels.dtype == object else labels)
+        rows = np.split(codes, np.cumsum([len(row) for row in rows])[:-1])
+        if self.design["shared_test"] and any(not np.array_equal(row, rows[0]) for row in rows):
             raise InputError("runs that share a test set have the same groups, but the rows of groups differ")
-        counts = [len(np.unique(row)) for row in codes]
+        counts = [len(np.unique(row)) for row in rows]
         if min(counts) < 2:
-            raise InputError("a test set's own error needs at least 2 groups in it; leave groups out to use its mean")
+            raise InputError("a test set's own error needs at least 2 groups in it; give only its mean loss instead")
         self.design["test_groups"] = int(np.median(counts))
-        self.arrays["test_groups"] = Rows.holding(np.broadcast_to(codes, (self.count, size)))
+        self.arrays["test_groups"] = Rows.holding(np.broadcast_to(_padded(rows), (self.count, max(sizes))))
 
     def add_curves(self, curves: Mapping[str, Any]) -> None:
         keys = ("epoch", "measured", *LOSSES_AND_ACCURACIES)
@@ -157,6 +164,11 @@ def _is_ragged(rows: Any) -> bool:
         return False
     shapes = {np.shape(row) for row in rows}
     return len(shapes) > 1 and all(len(shape) == 1 for shape in shapes)
+
+
+def _padded(rows: list[np.ndarray]) -> np.ndarray:
+    width = max(map(len, rows))
+    return np.stack([np.pad(row, (0, width - len(row))) for row in rows])
 
 
 def _numbers(name: str, values: Any) -> np.ndarray:

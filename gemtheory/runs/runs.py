@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # What stays true of a run at any epoch, under any shift and by any metric.
-SETTINGS = (*IDENTITY, "root_seed", "batch_size")
+SETTINGS = (*IDENTITY, "root_seed", "batch_size", "test_size")
 # What stays true of the final weights by any metric.
 OF_FINAL_WEIGHTS = ("seconds", "hypothesis", "features", "probe_outputs")
 OF_TEST_EXAMPLES = ("test_correct", "test_groups", "test_rows", "test_labels", "test_outputs", "test_targets")
@@ -148,10 +148,13 @@ class Runs(Printable):
 
     @property
     def test_losses(self) -> np.ndarray:
-        """Every test example's loss, [R, M]."""
+        """Every test example's loss, [R, M]. Where test sets differ in size, the shorter rows end in NaN."""
         if not self.has_example_losses:
             raise InputError("these runs do not hold a loss for each test example")
-        return np.asarray(self.arrays["test_losses"])
+        losses = np.asarray(self.arrays["test_losses"])
+        if "test_size" in self.columns:
+            losses[np.arange(losses.shape[1]) >= self.columns["test_size"][:, None]] = np.nan
+        return losses
 
     @property
     def has_example_losses(self) -> bool:
@@ -252,6 +255,8 @@ class Runs(Printable):
             arrays["test_losses"] = self.arrays["test_correct"].derived(partial(np.subtract, np.float32(1)))
             if "test_squares" in self.arrays:  # bundles do not tell the spread of single examples, so none is given
                 arrays["test_squares"] = self.arrays["test_squares"].derived(np.zeros_like)
+            elif "test_size" in self.columns:
+                scores["test_loss_spread"] = np.nanvar(self._with_scores({}, arrays).test_losses, axis=1, ddof=1)
             else:
                 scores["test_loss_spread"] = arrays["test_losses"].map(mean_and_spread)[:, 1]
         return self._with_scores(scores, arrays)

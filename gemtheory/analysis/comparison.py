@@ -17,6 +17,7 @@ from gemtheory.analysis.setting import Setting
 from gemtheory.analysis.uncertainty import DRAWS, Uncertain, alpha_of
 from gemtheory.analysis.verdicts import Judgement, Verdict
 from gemtheory.errors import InputError, unknown
+from gemtheory.symbols import Writable
 from gemtheory.tables import MISSING, Table, number
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Contrast:
+class Contrast(Writable):
     """One arm less its baseline, in one metric."""
 
     objective: str  # the arm's name

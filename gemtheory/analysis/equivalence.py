@@ -8,6 +8,7 @@ from gemtheory.analysis.estimates import Estimate
 from gemtheory.analysis.uncertainty import DRAWS, Uncertain
 from gemtheory.errors import InputError
 from gemtheory.intervals import normal_quantile
+from gemtheory.symbols import writable
 
 TWO_ONE_SIDED_ALPHA = 0.1  # two tests at 5% are one 90% interval
 POWER = 0.9
@@ -34,7 +35,7 @@ class Equivalence:
     def __str__(self) -> str:
         if self.draws_needed:
             return f"{self.verdict}: about {self.draws_needed:,} draws would decide"
-        return f"{self.verdict}: {self.reason}" if self.reason else self.verdict
+        return writable(f"{self.verdict}: {self.reason}") if self.reason else self.verdict
 
 
 def check_margin(margin: float) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from typing import Any
 
+from gemtheory.symbols import writable
 from gemtheory.tables import MISSING, Printable, number
 
 
@@ -26,7 +27,7 @@ class Estimate:
         return [number(self.value), MISSING if self.low is None else f"[{number(self.low)}, {number(self.high)}]"]
 
     def __str__(self) -> str:
-        return " ".join(self.cells()) + (f" ({self.reason})" if self.reason else "")
+        return _with_reason(" ".join(self.cells()), self.reason)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,11 @@ class Bracket:
         return ["bounds only", MISSING if self.high is None else f"between {number(self.low)} and {number(self.high)}"]
 
     def __str__(self) -> str:
-        return self.cells()[1] + (f" ({self.reason})" if self.reason else "")
+        return _with_reason(self.cells()[1], self.reason)
+
+
+def _with_reason(text: str, reason: str | None) -> str:
+    return writable(f"{text} ({reason})" if reason else text)
 
 
 class Result(Printable):

@@ -17,11 +17,12 @@ from gemtheory.analysis.uncertainty import DRAWS, TEST_SET, Uncertain, alpha_of
 from gemtheory.errors import InputError
 from gemtheory.intervals import MIN_VALUES_FOR_VARIANCE, normal_quantile
 from gemtheory.runs import Runs
+from gemtheory.symbols import Writable
 from gemtheory.tables import MISSING, Table, duration
 
 
 @dataclass(frozen=True)
-class Need:
+class Need(Writable):
     """What one goal takes. The gains are the shares by which doubling the pilot's draws or test set narrows it."""
 
     goal: str

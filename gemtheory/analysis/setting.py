@@ -7,6 +7,7 @@ import numpy as np
 
 from gemtheory.intervals import unseen_failure_rate
 from gemtheory.runs import LOSSES_AND_ACCURACIES
+from gemtheory.symbols import Writable
 from gemtheory.tables import counted
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ APPROXIMATE_BELOW = 30
 
 
 @dataclass(frozen=True)
-class Setting:
+class Setting(Writable):
     """The runs behind a result, what was random in them, and what to beware of."""
 
     objective: str

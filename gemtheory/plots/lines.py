@@ -13,6 +13,7 @@ from gemtheory.analysis.audit import audit_frame
 from gemtheory.analysis.metrics import check_metric
 from gemtheory.analysis.pairing import Pairing
 from gemtheory.analysis.summary import estimate_frame, named_points
+from gemtheory.analysis.uncertainty import alpha_of
 from gemtheory.plots.style import axes, literal, look, noting_interval, series_label, style
 from gemtheory.runs import Runs
 
@@ -61,7 +62,7 @@ def differences(
     records = []
     for arm, other in with_baselines(arms, baseline):
         check_metric(arm.runs, metric)
-        change = Pairing(arm, other).measure(metric, 0.05)[0]
+        change = Pairing(arm, other).measure(metric, alpha_of(0.95))[0]
         records.append({column: arm.point, "objective": arm.objective} | vars(change))
     frame, names = pd.DataFrame(records), list(dict.fromkeys(arm.objective for arm in arms))
     ax, rows = axes(ax), {name: frame[frame["objective"] == name] for name in names}

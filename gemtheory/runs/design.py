@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from gemtheory.symbols import Writable
+
 Sampling = Literal["fresh", "pool", "fixed", "resplit", "unknown"]
 
 
 @dataclass(frozen=True)
-class Design:
+class Design(Writable):
     """What was random, and how large the samples were.
 
     `sampling` says where a draw's training set D comes from: a generator ("fresh"), a pool without replacement

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 from joblib import Parallel, delayed
 
-from experiments.calibration import on_differences, on_networks, on_oracles, on_tables
+from experiments.calibration import on_differences, on_networks, on_oracles, on_predictions, on_tables
 from experiments.documents import replace_block
 from gemtheory.tables import Table
 
@@ -39,11 +39,17 @@ ROWS = {  # the designs and quantities of each
     ),
     "V: oracles, pools, folds and groups": ([*on_oracles.DESIGNS, "pool", "folds", "groups"], ["V"]),
     "V: networks": (["networks"], ["V"]),
+    "AUC": (["predictions"], ["AUC"]),
+    "Bias and variance of predictions": (
+        ["predictions"],
+        [f"{term}, {loss}" for term in on_predictions.TERMS for loss in on_predictions.LOSSES],
+    ),
 }
 
 
 def measure(jobs: int, store: str) -> pd.DataFrame:
-    cells = [*on_differences.cells(), *on_oracles.cells(), *on_tables.cells(), *on_networks.cells(store, jobs)]
+    cells = [*on_differences.cells(), *on_oracles.cells(), *on_tables.cells(), *on_predictions.cells()]
+    cells += on_networks.cells(store, jobs)
     results = Parallel(jobs, verbose=5)(delayed(function)(*arguments) for function, *arguments in cells)
     return pd.DataFrame([record for records in results for record in records])
 

@@ -73,6 +73,10 @@ class Oracle(ABC):
     def repeats(self, rng: np.random.Generator, train: np.ndarray, fitted: np.ndarray) -> dict[str, np.ndarray]:
         """The column that tells B from C: `hypothesis`, or `twin_train_loss` from a second D with the same θ̂."""
 
+    def predictions(self, fitted: np.ndarray, test: np.ndarray) -> dict[str, np.ndarray]:
+        """The arrays that `bias_variance` needs, on one test set [size, …], if the oracle makes predictions."""
+        return {}
+
     def run(
         self,
         draws: int,
@@ -101,6 +105,8 @@ class Oracle(ABC):
         features = fitted.reshape(len(draw), -1).astype(float)
         arrays = {"test_losses": test_losses, "train_losses": train_losses[:, :TRAIN_LOSSES_KEPT]}
         arrays["features"] = np.hstack([features, features**2])
+        if shared_test:
+            arrays |= self.predictions(fitted, test[0])
         return Runs(
             columns | self.repeats(rng, train, fitted),
             {name: Rows.holding(array) for name, array in arrays.items()},

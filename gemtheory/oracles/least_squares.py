@@ -49,6 +49,10 @@ class LeastSquares(Oracle):
     def losses_of(self, fitted: np.ndarray, examples: np.ndarray) -> np.ndarray:
         return (examples @ np.append(fitted, -np.ones((len(fitted), 1)), axis=1)[..., None])[..., 0] ** 2
 
+    def predictions(self, fitted: np.ndarray, test: np.ndarray) -> dict[str, np.ndarray]:
+        outputs = (fitted @ test[:, :-1].T)[..., None]
+        return {"test_outputs": outputs, "test_targets": np.broadcast_to(test[:, -1:], outputs.shape)}
+
     def repeats(self, rng: np.random.Generator, train: np.ndarray, fitted: np.ndarray) -> dict[str, np.ndarray]:
         # Residuals are independent of θ̂, so those of fresh noise on the same inputs are a second draw given θ̂.
         noise = train.copy()

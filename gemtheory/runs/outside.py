@@ -132,6 +132,39 @@ class OutsideRuns:
         self.design["test_groups"] = int(np.median(counts))
         self.arrays["test_groups"] = Rows.holding(np.broadcast_to(_padded(rows), (self.count, max(sizes))))
 
+    def add_predictions(self, named: Mapping[str, Any]) -> None:
+        """`named` may hold "test_outputs", "test_labels", "test_targets" and "test_rows"."""
+        if not named:
+            return
+        if "test_size" in self.columns:
+            raise InputError(f"{', '.join(named)} need test sets of one size")
+        arrays = {name: _numbers(name, values) for name, values in named.items()}
+        if "test_outputs" in arrays:
+            outputs = arrays["test_outputs"]
+            if outputs.ndim not in (2, 3):
+                raise InputError(f"test_outputs must have shape (R, M) or (R, M, outputs), not {outputs.shape}")
+            arrays["test_outputs"] = np.atleast_3d(outputs)
+            self.design["test_size"] = self.design["test_size"] or outputs.shape[1]
+        width = arrays["test_outputs"].shape[2] if "test_outputs" in arrays else 1
+        for name, values in arrays.items():
+            shape: tuple[Any, ...] = (self.count, self.design["test_size"] or values.shape[-1])
+            if name in ("test_outputs", "test_targets"):
+                values = values[..., None] if width == 1 and values.shape in (shape, shape[1:]) else values
+                shape += (width,)
+            elif (values < 0).any() or (values != np.rint(values)).any():
+                raise InputError(f"{name} must be whole numbers from 0")
+            else:
+                values = values.astype(np.intp)
+            if values.shape != shape and (values.shape != shape[1:] or name == "test_outputs"):
+                raise InputError(f"{name} must have shape {shape}, runs by examples, not {values.shape}")
+            self.arrays[name] = Rows.holding(np.broadcast_to(values, shape))
+        if "test_labels" in arrays and "test_outputs" in arrays:
+            if arrays["test_labels"].max() >= max(width, 2):
+                raise InputError(
+                    f"test_labels must be below the {max(width, 2)} classes that test_outputs have scores for"
+                )
+            self.design["classes"] = tuple(map(str, range(max(width, 2))))
+
     def add_curves(self, curves: Mapping[str, Any]) -> None:
         keys = ("epoch", "measured", *LOSSES_AND_ACCURACIES)
         for name in curves:

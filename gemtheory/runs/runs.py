@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 SETTINGS = (*IDENTITY, "root_seed", "batch_size", "test_size")
 # What stays true of the final weights by any metric.
 OF_FINAL_WEIGHTS = ("seconds", "hypothesis", "features", "probe_outputs")
-OF_TEST_EXAMPLES = ("test_correct", "test_groups", "test_rows", "test_labels", "test_outputs", "test_targets")
+PREDICTIONS = ("test_outputs", "test_labels", "test_targets", "test_rows")
+OF_TEST_EXAMPLES = ("test_correct", "test_groups", *PREDICTIONS)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -87,11 +88,15 @@ class Runs(Printable):
             test_share: The test set's share of the table, if the draws are repeated random splits of one.
             curves: Any of "train_loss", "test_loss", "train_accuracy" and "test_accuracy" as [R, E], and "epoch" [E],
                 by default 1 to E. A run counts at the epochs where none is NaN, or where "measured" [R, E] is true.
-            **columns: Further columns [R], such as `test_accuracy`, `fold`, `repeat` or `hypothesis`.
+            **columns: Further columns [R], such as `test_accuracy`, `auc`, `fold`, `repeat` or `hypothesis`. Also
+                predictions: `test_outputs` [R, M, outputs] (logits or values), with `test_labels` (class numbers) or
+                `test_targets`, and for splits `test_rows` [R, M], each test example's row in the table.
         """
         outside = OutsideRuns()
         accuracies = {name: columns.pop(name, None) for name in ("train_accuracy", "test_accuracy")}
         outside.add_scores(train_loss, test_losses, accuracies, m)
+        per_example = {name: columns.pop(name, None) for name in PREDICTIONS}
+        outside.add_predictions({name: values for name, values in per_example.items() if values is not None})
         outside.add_columns({"objective": objective, "draw": draw, "seed": seed, **columns})
         outside.add_sampling(shared_test, fixed_train, folds, test_share)
         if groups is not None:

@@ -40,6 +40,11 @@ Folds = Annotated[int | None, Option(metavar="K", help="A file's runs are K-fold
 TestShare = Annotated[float | None, Option(help="A file's runs are random splits with this share for testing.")]
 History = Annotated[bool | None, Option(help="Whether a file's rows count epochs, where that is ambiguous.")]
 KeepUnfinished = Annotated[bool, Option("--keep-unfinished", help="Read crashed and running runs as they stand.")]
+Margins = Annotated[
+    list[str] | None,
+    Option("--margin", metavar="METRIC=SIZE", help="A difference too small to matter, such as test_accuracy=0.002."),
+]
+ScoredBy = Annotated[str | None, Option(metavar="METRIC", help="One of the study's metrics, in place of the loss.")]
 Decimal = Annotated[str | None, Option(help="A CSV's decimal mark, where that is ambiguous.")]
 
 
@@ -87,6 +92,8 @@ def analyze(
     m: TestSize = None,
     level: Annotated[float, Option(help="Of the intervals.")] = 0.95,
     baseline: Baseline = None,
+    margins: Margins = None,
+    scored_by: ScoredBy = None,
     columns: ColumnNames = None,
     shared_test: SharedTest = None,
     fixed_train: FixedTrain = False,
@@ -101,9 +108,11 @@ def analyze(
 
     from gemtheory.report import findings
 
+    margin = _margins(margins)
     studies = _runs(
         sources,
         study,
+        scored_by,
         columns,
         shared_test=shared_test,
         fixed_train=fixed_train,
@@ -114,8 +123,8 @@ def analyze(
         decimal=decimal,
     )
     if not as_json:
-        return _print_analyses(studies, m=m, level=level, baseline=baseline, full=full)
-    results = {name: findings.as_json(runs, m, level, baseline) for name, runs in studies.items()}
+        return _print_analyses(studies, m=m, level=level, baseline=baseline, full=full, margin=margin)
+    results = {name: findings.as_json(runs, m, level, baseline, margin=margin) for name, runs in studies.items()}
     print(json.dumps(results if len(results) > 1 else results.popitem()[1], indent=2, allow_nan=False))
 
 
@@ -126,11 +135,12 @@ def plan(
     ],
     precision: Annotated[float, Option(help="The wanted half-width, as a share of the value.")] = 0.1,
     effect: Annotated[float | None, Option(help="A difference from the baseline to detect.")] = None,
-    metric: Annotated[str, Option(help="gamma, gap, test_loss or test_accuracy.")] = "gamma",
+    metric: Annotated[str, Option(help="gamma, gap, test_loss, test_accuracy or auc.")] = "gamma",
     power: Annotated[float, Option(help="For --effect.")] = 0.8,
     study: StudyName = None,
     m: TestSize = None,
     baseline: Baseline = None,
+    scored_by: ScoredBy = None,
     columns: ColumnNames = None,
     shared_test: SharedTest = None,
     fixed_train: FixedTrain = False,
@@ -154,6 +164,7 @@ def plan(
     studies = _runs(
         sources,
         study,
+        scored_by,
         columns,
         shared_test=shared_test,
         fixed_train=fixed_train,
@@ -216,7 +227,24 @@ def _study(path: Path, overrides: list[str] | None, points: list[str] | None) ->
     return study
 
 
-def _runs(sources: list[str], study: str | None, columns: list[str] | None, **options: Any) -> "dict[str, Runs]":
+def _pairs(arguments: list[str] | None, form: str) -> dict[str, str]:
+    """`form` says how they are written, for the error."""
+    if not all("=" in argument for argument in arguments or ()):
+        raise InputError(form)
+    return dict(argument.split("=", 1) for argument in arguments or ())
+
+
+def _margins(arguments: list[str] | None) -> dict[str, float]:
+    form = "--margin is written METRIC=SIZE, such as test_accuracy=0.002"
+    try:
+        return {metric: float(size) for metric, size in _pairs(arguments, form).items()}
+    except ValueError:
+        raise InputError(form) from None
+
+
+def _runs(
+    sources: list[str], study: str | None, scored_by: str | None, columns: list[str] | None, **options: Any
+) -> "dict[str, Runs]":
     source = Path(sources[0])
     if len(sources) == 1 and source.is_dir():
         from gemtheory.store.layout import Store
@@ -225,13 +253,13 @@ def _runs(sources: list[str], study: str | None, columns: list[str] | None, **op
         studies = load_all(Store.existing(source), study)
         if not studies:
             raise InputError(f"{source} has no finished runs yet")
-        return studies
-    from gemtheory.readers import read_runs
+    else:
+        from gemtheory.readers import read_runs
 
-    if not all("=" in column for column in columns or ()):
-        raise InputError("--column is written ROLE=NAME, such as test_loss=val_loss")
-    runs = read_runs(_by_objective(sources), dict(column.split("=", 1) for column in columns or ()), **options)
-    return {source.name if len(sources) == 1 else f"{len(sources)} files": runs}
+        chosen = _pairs(columns, "--column is written ROLE=NAME, such as test_loss=val_loss")
+        name = source.name if len(sources) == 1 else f"{len(sources)} files"
+        studies = {name: read_runs(_by_objective(sources), chosen, **options)}
+    return {name: runs.scored_by(scored_by) if scored_by else runs for name, runs in studies.items()}
 
 
 def _by_objective(sources: list[str]) -> list[str] | dict[str, list[str]]:

@@ -102,13 +102,13 @@ def is_blank(cells: pd.Series) -> pd.Series:
     return cells.isna() | cells.astype(str).str.casefold().isin(NO_VALUE)
 
 
-def refuse_summaries(cells: pd.DataFrame) -> None:
+def refuse_summaries(cells: pd.DataFrame, only_at_end: bool = False) -> None:
     """Raises if a row starts with a word such as "Total" that does not also label rows further up."""
     text = cells.fillna("").to_numpy()
     first = pd.Series(text[np.arange(len(text)), (text != "").argmax(axis=1)], cells.index, dtype=str)
     suspects = first[first.str.fullmatch(rf"({SUMMARY_WORD}) ?:?", case=False)]
     for line, word in suspects.drop_duplicates().items():
-        if (first == word).sum() == 1 or line in first.index[-3:]:
+        if line in first.index[-3:] or ((first == word).sum() == 1 and not only_at_end):
             raise InputError(f"{place(cells, line)} starts with {word!r}, so it looks like a summary; remove it")
 
 

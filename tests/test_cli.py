@@ -144,3 +144,22 @@ def test_verify_passes_and_fails_with_a_broken_estimator(cli, monkeypatch):
     monkeypatch.setattr(estimators, "_square", lambda evidence, difference, m: PerRun(difference**2))
     status, output, _ = cli("verify", "--out", "out")
     assert status == 1 and re.search(r"F1 +Γ .* FAILED", output)
+
+
+def test_a_margin_allows_the_verdict_equivalent(cli):
+    rows = [
+        f"{name},{seed},{80 + seed + seed % 2 * shift},0.9{seed}"
+        for name, shift in (("a", 0), ("b", 0.01))
+        for seed in range(10)
+    ]
+    Path("runs.csv").write_text(
+        "objective,seed,test_accuracy,test_auc\n" + "\n".join(rows).replace("b,0,80.0", "b,0,79.96")
+    )
+
+    def verdicts(*options):
+        comparison = json.loads(cli("analyze", "runs.csv", "--json", *options)[1])["b"]["comparison"]
+        return comparison["test_accuracy"]["verdict"], "auc" in comparison
+
+    assert verdicts() == ("undecided", True) and verdicts("--margin", "test_accuracy=0.002") == ("equivalent", True)
+    assert "METRIC=SIZE" in cli("analyze", "runs.csv", "--margin", "test_accuracy=small")[2]
+    assert "'brier'" in cli("analyze", "runs.csv", "--scored-by", "brier")[2]

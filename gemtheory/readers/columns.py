@@ -26,6 +26,7 @@ NAMES = {
     "train_score": ["trainscore", "meantrainscore"],
     "test_score": ["testscore", "meantestscore"],
     "test_losses": ["testlosses"],
+    "auc": ["test(roc)?auc", "(roc)?auc"],
     "seconds": ["seconds"],
     "objective": ["objective"],
     "method": ["method", "algorithm", "arm", "model", "modelname", "estimator"],

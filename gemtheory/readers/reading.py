@@ -184,7 +184,7 @@ def _check_labels(frame: pd.DataFrame, rows: Rows) -> None:
 def _runs(results: Results, shared_test: bool | None, **options: Any) -> Runs:
     frame = results.frame
     table: dict[str, Any] = {}
-    for role in frame.columns.intersection([*LOSSES_AND_ACCURACIES, "test_losses", "seconds"]):
+    for role in frame.columns.intersection([*LOSSES_AND_ACCURACIES, "test_losses", "auc", "seconds"]):
         table[role] = frame[role].tolist() if frame[role].dtype == object else frame[role].to_numpy()
     for role in frame.columns.intersection([*IDENTITY, "hypothesis"]):
         text = frame[role].astype(str)

@@ -16,7 +16,9 @@ from gemtheory.readers.sources import naming
 from gemtheory.readers.values import labels, times, values_of
 
 HELD_OUT = ("test_loss", "test_losses", "test_accuracy", "test_score", "validation_loss", "validation_accuracy")
-HISTORY_ROLES = tuple(role for role in NAMES if role not in ("test_losses", "hypothesis", "train_score", "test_score"))
+HISTORY_ROLES = tuple(
+    role for role in NAMES if role not in ("test_losses", "auc", "hypothesis", "train_score", "test_score")
+)
 TABLE_ROLES = tuple(role for role in NAMES if role not in ("validation_loss", "validation_accuracy", "run", *CLOCK))
 
 

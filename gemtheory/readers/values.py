@@ -10,7 +10,7 @@ from gemtheory.delimited import decimal_mark, is_blank, place, to_numbers
 from gemtheory.errors import InputError
 from gemtheory.readers.columns import ACCURACIES, CLOCK, LOSSES, MEASURES, Columns, simplified
 
-NUMBERS = (*MEASURES, "seconds")
+NUMBERS = (*MEASURES, "auc", "seconds")
 UNFINISHED = "crashed|running|killed|failed|fail|error|errored|scheduled|pending|queued|preempt.*|pruned|cancell?ed|"
 UNFINISHED += "aborted|interrupted|timeout|waiting|unfinished|incomplete"
 _HIGHER_IS_BETTER = r"(mean|split\d+)?(train|test|val|valid|validation|eval)(score|acc|accuracy|top1|r2|f1|(roc)?auc)"
@@ -47,7 +47,7 @@ def _numbers(role: str, column: pd.Series, mark: str, history: bool) -> pd.Serie
     if len(unreadable):
         where, cell = place(column, unreadable.index[0]), unreadable.iloc[0]
         raise InputError(f"{where}: {role} is {cell!r:.40}, which is not a number")
-    if role in ACCURACIES and not column.astype(str).str.endswith("%").any():
+    if role in (*ACCURACIES, "auc") and not column.astype(str).str.endswith("%").any():
         # timm's first epochs may score below 1%.
         in_percent = 1 < values.max() <= 100 or simplified(str(column.name)) == "evaltop1" or "%" in str(column.name)
         values = values / 100 if in_percent else values

@@ -76,18 +76,19 @@ def _find_header(text: str, count_known: Callable[[Sequence[str]], int]) -> tupl
 
 def _split(lines: list[str], delimiter: str, least_width: int) -> pd.DataFrame:
     lines = ["" if line.startswith("# ") else line for line in lines]
-    width = max([least_width, *map(len, csv.reader(lines, delimiter=delimiter, skipinitialspace=True))])
+    # pandas does not tell a short row from one with empty cells, and needs to know the longest.
+    widths = np.array([len(row) for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)], int)
+    names = np.arange(widths.max(initial=least_width))
     cells = pd.read_csv(
-        io.StringIO("\n".join(lines)),
+        io.StringIO("".join(f"{line}\n" for line in lines)),
         sep=delimiter,
-        names=range(width),
+        names=names,
         dtype=str,
-        keep_default_na=False,
+        na_filter=False,
         skip_blank_lines=False,
         skipinitialspace=True,
-        engine="python",  # the only one that tells a short row from one with empty cells
     )
-    return pd.DataFrame({index: cells[index].str.strip() for index in cells}, dtype=object)
+    return cells.apply(lambda column: column.str.strip()).where(names < widths[:, None])
 
 
 def place(cells: pd.DataFrame | pd.Series, label: object) -> str:
@@ -138,11 +139,14 @@ def to_numbers(cells: pd.Series, mark: str) -> tuple[pd.Series, pd.Series]:
     if pd.api.types.is_numeric_dtype(cells):
         return cells.astype(float), cells.iloc[:0]
     text = cells.astype(str).where(~is_blank(cells), "nan")
-    plain = text.str.fullmatch(PLAIN_NUMBER) & (mark == ".")
-    spelt = {cell: _number(cell, mark) for cell in text[~plain].unique()}
-    values = text.where(plain, "nan").astype(float)
-    values[~plain] = np.array([spelt[cell] for cell in text[~plain]], float)
-    return values, text[text.isin([cell for cell, value in spelt.items() if value is None])]
+    plain = text.str.fullmatch(PLAIN_NUMBER).to_numpy(bool) & (mark == ".")
+    values, unreadable = np.empty(len(text)), np.zeros(len(text), bool)
+    values[plain] = text[plain].to_numpy(object).astype(float)
+    codes, spellings = pd.factorize(text[~plain])
+    numbers = [_number(cell, mark) for cell in spellings]
+    values[~plain] = np.array(numbers, float)[codes]
+    unreadable[~plain] = np.array([number is None for number in numbers], bool)[codes]
+    return pd.Series(values, cells.index), text[unreadable]
 
 
 def _number(cell: str, mark: str) -> float | None:

@@ -282,3 +282,25 @@ def test_the_command_compares_and_plans_from_many_files(cli):
     assert "gem − erm" in "".join(cli("plan", *paths, "--effect", 0.01)[1:])
     write("logs/gem/seed0/again/metrics.csv", "epoch,loss,val_loss\n0,1,oops\n1,1,1\n")
     assert "again/metrics.csv: line 2" in cli("analyze", "logs/**/metrics.csv")[2]
+
+
+def test_a_log_that_starts_again_is_refused():
+    with pytest.raises(gt.InputError, match="line 7 repeats the start"):
+        gt.read_runs(write("log.csv", keras() + keras()))
+
+
+def test_hugging_faces_mean_over_training_is_not_a_training_loss():
+    state = json.loads(trainer_state())
+    state["log_history"] = [entry for entry in state["log_history"] if "loss" not in entry]
+    with pytest.raises(gt.InputError, match="no column 'train_loss'"):
+        gt.read_runs(write("trainer_state.json", json.dumps(state)))
+    state["log_history"].append({"epoch": 4, "step": 40, "eval_train_loss": 0.1})
+    runs = gt.read_runs(write("trainer_state.json", json.dumps(state)))
+    assert runs.train_loss.tolist() == [0.1] and "running mean" not in said(runs)
+
+
+def test_rows_without_an_epoch_are_runs_unless_the_user_says_otherwise():
+    frame = pd.DataFrame({"train_loss": np.geomspace(1, 0.125, 8), "test_loss": 1.0})
+    assert len(gt.read_runs(frame)) == 8 and "give --history" in said(gt.read_runs(frame))
+    for runs in (gt.read_runs(frame, history=True), gt.read_runs(frame.assign(Epochs=range(1, 9)))):
+        assert runs.train_loss.tolist() == [0.125]

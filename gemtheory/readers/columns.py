@@ -8,6 +8,7 @@ from gemtheory.errors import InputError, unknown
 
 _TRAIN, _TEST, _VALIDATION = "train(ing)?", "test(ing)?", "(val|valid|validation|eval|dev)"
 _ACCURACY = "(accuracy|acc|acc1|top1|top1acc(uracy)?|(sparse)?categoricalaccuracy|binaryaccuracy)"
+_SCORES = ("score", "r2", "balancedaccuracy", "f1(macro|micro|weighted)?", "rocauc")  # scikit-learn's
 
 
 def _spellings(sample: str, measure: str) -> list[str]:
@@ -17,14 +18,21 @@ def _spellings(sample: str, measure: str) -> list[str]:
 
 # Each role's names, as `simplified` gives them, best first.
 NAMES = {
-    "train_loss": ["trainlossepoch", "trainloss", *_spellings(_TRAIN, "loss"), "trainneg.+", "trainlossstep"],
+    "train_loss": [
+        "evaltrainloss",  # Hugging Face's, for an evaluation set named "train"
+        "trainlossepoch",
+        "trainloss",
+        *_spellings(_TRAIN, "loss"),
+        "trainneg.+",
+        "trainlossstep",
+    ],
     "test_loss": ["testloss", *_spellings(_TEST, "loss"), "evaltestloss", "testneg.+"],
     "train_accuracy": ["trainaccuracy", *_spellings(_TRAIN, _ACCURACY), f"train{_ACCURACY}step"],
     "test_accuracy": ["testaccuracy", *_spellings(_TEST, _ACCURACY), f"evaltest{_ACCURACY}"],
     "validation_loss": _spellings(_VALIDATION, "loss"),
     "validation_accuracy": _spellings(_VALIDATION, _ACCURACY),
-    "train_score": ["trainscore", "meantrainscore"],
-    "test_score": ["testscore", "meantestscore"],
+    "train_score": ["meantrainscore", *(f"train{score}" for score in _SCORES)],
+    "test_score": ["meantestscore", *(f"test{score}" for score in _SCORES)],
     "test_losses": ["testlosses"],
     "auc": ["test(roc)?auc", "(roc)?auc"],
     "seconds": ["seconds"],
@@ -38,7 +46,7 @@ NAMES = {
     "repeat": ["repeat", "repetition"],
     "run": ["runid", "runuuid", "run", "runname", "trial(id)?", "name", "experiment"],
     "status": ["state", "status"],
-    "epoch": ["epoch", "trainepoch"],
+    "epoch": ["epoch", "trainepoch", "currentepoch|epoch(id|idx|index|no|num|number)|ep"],
     "step": ["(trainer|train)?globalstep", "step", "iter(ation)?"],
 }
 # Keras and Hugging Face put no word before the training loss. Only a history is read so.
@@ -103,7 +111,8 @@ class Columns:
     def missing(self, role: str, header: Sequence[str]) -> InputError:
         """An error for a role that has no column, which offers the likeliest one."""
         wanted = self.chosen.get(role) or role
-        free = [name for name in header if not any(self.candidates(loss, [name]) for loss in LOSSES[:2])]
+        others = LOSSES[1:] if role == "train_loss" else LOSSES[:1]
+        free = [name for name in header if not any(self.candidates(loss, [name], bare=True) for loss in others)]
         likeness = {name: _likeness(simplified(wanted), simplified(name)) for name in free}
         offer = max(likeness, key=likeness.__getitem__) if max(likeness.values(), default=0) > 0.6 else "NAME"
         shown = ", ".join(map(repr, header[:20])) + (", …" if len(header) > 20 else "")

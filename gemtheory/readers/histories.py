@@ -29,7 +29,8 @@ def is_history(clock: pd.DataFrame, run: np.ndarray, trained: np.ndarray, evalua
     `clock` has the columns epoch, step or both. `run` numbers the rows that no label tells apart. `trained` and
     `evaluated` say which rows hold a value from the training set, and which a held-out one.
     """
-    if np.sum(trained != evaluated) > np.sum(trained & evaluated) and trained.any() and evaluated.any():
+    mostly_apart = np.sum(trained != evaluated) > np.sum(trained & evaluated) and trained.any() and evaluated.any()
+    if mostly_apart and ((evaluated & ~trained).any() or np.ptp(clock.iloc[:, 0].fillna(0)) > 0):
         return len(np.unique(run)) <= len(run) / 2  # separate rows for the two, as Lightning writes them
     for name in clock:
         known = (trained | evaluated) & clock[name].notna().to_numpy()

@@ -93,7 +93,9 @@ def _json(text: str) -> pd.DataFrame:
         if isinstance(content, dict) and "log_history" in content:
             return pd.json_normalize(content["log_history"]).assign(status=_trainer_status(content))
         if isinstance(content, dict) and any(isinstance(value, list | dict) for value in content.values()):
-            return pd.DataFrame(content)
+            lists = pd.DataFrame(content)
+            is_by_epoch = "val_loss" in lists and not {"epoch", "step", "run", *IDENTITY} & set(lists)
+            return lists.assign(epoch=np.arange(len(lists)) + 1) if is_by_epoch else lists
         return pd.json_normalize(content)
     except (ValueError, TypeError, AttributeError, NotImplementedError, RecursionError) as error:
         raise InputError(f"cannot read it as JSON records or lists of equal length: {first_line(error)}") from None
@@ -137,7 +139,7 @@ def widened(sheets: Sequence[Sheet], columns: Columns) -> list[Sheet]:
     for parts in long.values():
         cells = pd.concat([_keys_and_values(part, columns) for part in parts])
         wide.append(Sheet(_pivoted(cells), ", ".join(part.source for part in parts[:3]), parts[0].objective))
-    for reshape in (_samples_as_columns, _folds_as_rows, _without_mean_of_training):
+    for reshape in (_samples_as_columns, _folds_as_rows, _without_mean_of_training, _epochs_as_clock):
         wide = [replace(sheet, cells=reshape(sheet, columns)) for sheet in wide]
     return wide
 
@@ -212,11 +214,19 @@ def _folds_as_rows(sheet: Sheet, columns: Columns) -> pd.DataFrame:
 
 def _without_mean_of_training(sheet: Sheet, columns: Columns) -> pd.DataFrame:
     """Hugging Face ends a log with a `train_loss` that is the mean over all of training, not the last value."""
-    header, ending = sheet.header, sheet.named("totalflos", "traintotalflos")
-    if (
-        not (ending and "train_loss" in header and {"loss", "train/loss"} & set(header))
-        or "train_loss" in columns.chosen
-    ):
-        return sheet.cells
-    others = sheet.cells["train_loss"].where(is_blank(sheet.cells[ending]), "")
-    return sheet.cells.drop(columns="train_loss") if is_blank(others).all() else sheet.cells.assign(train_loss=others)
+    cells, ending = sheet.cells, sheet.named("totalflos", "traintotalflos")
+    if sheet.header.count("train_loss") != 1 or "train_loss" in columns.chosen:
+        return cells
+    if ending:
+        others = cells["train_loss"].where(is_blank(cells[ending]), "")
+        return cells.drop(columns="train_loss") if is_blank(others).all() else cells.assign(train_loss=others)
+    is_summary = {"loss", "eval_loss"} <= set(sheet.header) and (~is_blank(cells["train_loss"])).sum() == 1
+    return cells.drop(columns="train_loss") if is_summary else cells
+
+
+def _epochs_as_clock(sheet: Sheet, columns: Columns) -> pd.DataFrame:
+    """A column `epochs` is a setting, unless it counts from the start."""
+    name = sheet.named("epochs")
+    if name and not sheet.named("epoch") and "".join(sheet.cells[name].iloc[:3].astype(str)) in ("012", "123"):
+        return sheet.cells.rename(columns={name: "epoch"})
+    return sheet.cells

@@ -127,15 +127,15 @@ def _of_histories(frame: pd.DataFrame, rows: Rows, keep_unfinished: bool) -> Res
         results = results_of([log for _, log in frame.groupby("unit")], rows.names, keep_unfinished)
     except Restart as restart:
         raise InputError(
-            f"{rows.place(restart.row)} repeats the start of the log, so it begins another run or the same one anew; "
-            f"{rows.how_to_tell_apart(restart.row - 1, restart.row)}, or remove the rows that do not count"
+            f"{rows.places()[restart.row]} repeats the start of the log, so it begins another run or the same one "
+            f"anew; {rows.how_to_tell_apart(restart.row - 1, restart.row)}, or remove the rows that do not count"
         ) from None
     results.frame = results.frame.reset_index(drop=True)
     return results
 
 
 def _of_table(frame: pd.DataFrame, rows: Rows, keep_unfinished: bool) -> Results:
-    frame["name"] = [rows.place(row) for row in frame.index]
+    frame["name"] = rows.places()
     status = frame.get("status", pd.Series("", frame.index)).fillna("")
     kept, notices = finished(frame, status.str.casefold().where(is_unfinished(status), ""), keep_unfinished)
     return Results(frame[kept].assign(row=frame.index[kept]), None, notices)

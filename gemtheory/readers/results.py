@@ -42,6 +42,7 @@ class Plan:
 
 def results_of(logs: Sequence[pd.DataFrame], names: dict[str, str], keep_unfinished: bool) -> Results:
     """`logs` holds each run's rows. `names` holds the file's own name for each role."""
+    given = len(logs)
     logs = [without_nan_as_blank(rows) for rows in _joined_to_resumed(logs)]
     plan = _plan(logs)
     ends, courses = [], []
@@ -55,6 +56,8 @@ def results_of(logs: Sequence[pd.DataFrame], names: dict[str, str], keep_unfinis
         frame, frame["unfinished"].mask(frame["unfinished"] == "", _cut_short(frame)), keep_unfinished
     )
     frame, courses = frame[kept], [course for course, keep in zip(courses, kept, strict=True) if keep]
+    if len(logs) < given:
+        notices.append(f"{counted(given - len(logs), 'log')} began where another ended, and went on with that run.")
     taken = " and ".join(f"{names[role]!r} as the test {role.partition('_')[2]}" for role in plan.result)
     reading = f"Read as {'a history' if len(frame) == 1 else 'histories'}: a run's result is its last evaluation"
     return Results(

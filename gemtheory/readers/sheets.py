@@ -33,10 +33,14 @@ class Rows:
     logged_in_training: bool
     one_row_for_each_split: bool  # as scikit-learn writes
 
-    def place(self, row: int) -> str:
-        sheet = self.sheets[self.frame["sheet"].iloc[row]]
-        where = place(sheet.cells, sheet.cells.index[self.frame["position"].iloc[row]])
-        return where if len(self.sheets) == 1 else f"{where} of {sheet.source}"
+    def places(self) -> np.ndarray:
+        """Where each row is, such as "line 3 of runs.csv"."""
+        places = []
+        for index, positions in self.frame.groupby("sheet")["position"]:
+            sheet = self.sheets[index]
+            of_file = f" of {sheet.source}" if len(self.sheets) > 1 else ""
+            places += [place(sheet.cells, label) + of_file for label in sheet.cells.index[positions].tolist()]
+        return np.array(places, object)
 
     def run_names(self, frame: pd.DataFrame) -> pd.Series:
         """A name for each row's run, for messages."""
@@ -48,7 +52,7 @@ class Rows:
 
     def how_to_tell_apart(self, first: int, second: int) -> str:
         """Offers a column that differs between two rows, and has few values."""
-        one, other = self.frame.iloc[first], self.frame.iloc[second]
+        one, other = (self.frame[["sheet", "position"]].iloc[row] for row in (first, second))
         if one["sheet"] != other["sheet"]:
             return "give each method its files as NAME=PATTERN, or in Python as a dict"
         cells = self.sheets[one["sheet"]].cells
@@ -83,12 +87,13 @@ def _is_history(sheet: Sheet, columns: Columns) -> bool:
 
     clock = pd.DataFrame({role: times(column) for role, column in first(CLOCK).items()})
     identity = pd.DataFrame({role: labels(column) for role, column in first((*IDENTITY, "method", "run")).items()})
-    is_from_keras = {"loss", "val_loss"} <= set(sheet.header) and "train_loss" not in columns.chosen
+    if clock.empty:  # a data frame of Keras's `history.history`
+        is_from_keras = {"loss", "val_loss"} <= set(sheet.header) and "train_loss" not in columns.chosen
+        return is_from_keras and identity.empty
     is_from_hugging_face = {"eval_loss", "epoch", "step"} <= set(sheet.header)
-    if identity.empty and (is_from_keras or is_from_hugging_face):
+    is_first_epoch = len(clock) == 1 and clock.iloc[0, 0] <= 1
+    if identity.empty and (is_from_hugging_face or is_first_epoch):
         return True
-    if clock.empty:
-        return False
     run = np.zeros(len(clock), int) if identity.empty else identity.groupby(list(identity)).ngroup().to_numpy()
     return is_history(clock, run, filled(TRAINING), filled(HELD_OUT))
 
@@ -122,7 +127,17 @@ def rows_of(sheets: Sequence[Sheet], columns: Columns, decimal: str | None, hist
     splits = any(sheet.named("scoretime") for sheet in sheets)
     notices += _use_method(frame, names, history or splits)
     tracked = any(columns.positions(CLOCK, sheet.header) or sheet.named("runid", "runtime") for sheet in sheets)
-    return Rows(frame, sheets, names, notices, history or tracked, splits)
+    measured_apart = simplified(names.get("train_loss", "")) == "evaltrainloss"
+    if not (history or tracked or splits) and _falls_like_a_history(frame):
+        notices.append("The training loss falls from row to row. If the rows are epochs and not runs, give --history.")
+    return Rows(frame, sheets, names, notices, (history or tracked) and not measured_apart, splits)
+
+
+def _falls_like_a_history(frame: pd.DataFrame) -> bool:
+    if "train_loss" not in frame or frame["train_loss"].dtype == object or len(frame.columns.intersection(IDENTITY)):
+        return False
+    changes = frame["train_loss"].groupby(frame["sheet"]).diff().dropna()
+    return len(changes) >= 5 and (changes < 0).mean() >= 0.8
 
 
 def _positions(sheet: Sheet, columns: Columns, history: bool) -> dict[str, int]:
@@ -137,7 +152,11 @@ def _positions(sheet: Sheet, columns: Columns, history: bool) -> dict[str, int]:
         if is_validation and "test_accuracy" not in columns.chosen:
             found = columns.positions(set(roles) - {"test_accuracy", "validation_loss"}, sheet.header, bare=True)
             return {role.replace("validation", "test"): position for role, position in found.items()}
-    return columns.positions(roles, sheet.header, bare=history)
+    found = columns.positions(roles, sheet.header, bare=history)
+    has_held_out_accuracy = "test_accuracy" in found or "validation_accuracy" in found
+    if not has_held_out_accuracy and not columns.candidates("train_accuracy", sheet.header):
+        found.pop("train_accuracy", None)  # a lone `accuracy` is the validation set's in fastai's logs
+    return found
 
 
 def _require(names: dict[str, str], header: Sequence[str], columns: Columns) -> None:

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import gemtheory as gt
-from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.independent_runs import IndependentRuns
 from gemtheory.analysis.metrics import measured_mean
 from gemtheory.intervals import bonett_interval, mean_interval
 from gemtheory.oracles import EXAMPLES
@@ -63,7 +63,7 @@ def test_a_shared_test_set_has_the_two_way_variance(count, size, tolerance):
     interaction = np.sum(residuals**2) / ((count - 1) * (size - 1)) / test.size
     of_runs, of_examples = stats.sem(test.mean(1)) ** 2, stats.sem(test.mean(0)) ** 2
     variance = of_runs + of_examples - interaction
-    mean = measured_mean(Evidence(gt.Runs.from_arrays(np.zeros(count), test, True)), "test_loss")
+    mean = measured_mean(IndependentRuns(gt.Runs.from_arrays(np.zeros(count), test, True)), "test_loss")
     assert sum(mean.variances.values()) == pytest.approx(variance, rel=tolerance)
     satterthwaite = variance**2 / (of_runs**2 / (count - 1) + of_examples**2 / (size - 1))
     assert mean.degrees_of_freedom == pytest.approx(satterthwaite, rel=2 * tolerance)

@@ -5,7 +5,7 @@ import pytest
 
 import gemtheory as gt
 from gemtheory.analysis import estimators
-from gemtheory.analysis.evidence import Evidence, PerRun
+from gemtheory.analysis.independent_runs import IndependentRuns, PerRun
 from gemtheory.oracles import EXAMPLES
 
 STUDIES, LEAST = 300, 0.91
@@ -41,24 +41,24 @@ def test_coverage_of_paired_differences(design):
 
 
 def test_coverage_fails_without_the_correction_for_test_size(monkeypatch):
-    monkeypatch.setattr(estimators, "_square", lambda evidence, difference, m: PerRun(difference**2, 2 * difference))
+    monkeypatch.setattr(estimators, "_square", lambda sample, difference, m: PerRun(difference**2, 2 * difference))
     assert coverage("G1", "independent") < 0.85
 
 
 def test_theorem_check_fails_without_the_correction_for_evaluation_size(monkeypatch):
     runs = EXAMPLES["G1"].run(20_000, test_size=400)
     assert gt.check_theorem(runs, 20, margin=0.025).verdict == "holds"
-    monkeypatch.setattr(estimators, "_square", lambda evidence, difference, m: PerRun(difference**2, 2 * difference))
+    monkeypatch.setattr(estimators, "_square", lambda sample, difference, m: PerRun(difference**2, 2 * difference))
     assert gt.check_theorem(runs, 20, margin=0.025).verdict == "violated"
 
 
 def test_coverage_fails_without_the_shared_test_sets_error(monkeypatch):
     monkeypatch.setattr(
-        Evidence, "_influence", lambda self, statistics, _: (np.zeros((len(statistics), self.units, 2)), 0)
+        IndependentRuns, "_influence", lambda self, statistics, _: (np.zeros((len(statistics), self.units, 2)), 0)
     )
     assert coverage("G1", "shared", draws=100) < 0.8
 
 
 def test_coverage_fails_when_seeds_count_as_draws(monkeypatch):
-    monkeypatch.setattr(Evidence, "groups", lambda self, *names: np.arange(len(self.runs)))
+    monkeypatch.setattr(IndependentRuns, "groups", lambda self, *names: np.arange(len(self.runs)))
     assert coverage("G1", "nested") < 0.8

@@ -10,8 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 import gemtheory as gt
 from gemtheory.analysis.bias_and_variance import bias_variance
-from gemtheory.analysis.classes import gap_by_class
-from gemtheory.analysis.examples import gap_by_example
+from gemtheory.analysis.class_gaps import gap_by_class
+from gemtheory.analysis.example_gaps import gap_by_example
 from gemtheory.rows import Rows
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import gemtheory as gt
 from gemtheory.analysis import estimators
-from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.independent_runs import IndependentRuns
 from gemtheory.analysis.metrics import measured_mean
 from gemtheory.analysis.proposition import per_run_train_variance
 from gemtheory.analysis.uncertainty import DRAWS
@@ -46,9 +46,9 @@ class Observation(NamedTuple):
 
 def of_means(runs: gt.Runs, m: int | None, truth: Mapping[str, float]) -> Iterator[Observation]:
     """Γ, V, and the losses and accuracies."""
-    evidence = Evidence(runs, m)
-    variances = estimators.train_loss_variance_by_unit(evidence)[0]
-    yield Observation("V", estimators.train_loss_variance(evidence, 0.05), truth["var_train_loss"], variances)
+    sample = IndependentRuns(runs, m)
+    variances = estimators.train_loss_variance_by_unit(sample)[0]
+    yield Observation("V", estimators.train_loss_variance(sample, 0.05), truth["var_train_loss"], variances)
     for metric in ("gamma", "gap", "error_gap", "train_loss", "test_loss", "test_accuracy"):
         if metric in truth:
             yield Observation(LABELS[metric], gt.estimate(runs, metric, m), truth[metric], _by_draw(runs, m, metric))
@@ -56,14 +56,14 @@ def of_means(runs: gt.Runs, m: int | None, truth: Mapping[str, float]) -> Iterat
 
 def _by_draw(runs: gt.Runs, m: int | None, metric: str) -> np.ndarray:
     apart = replace(runs, design=replace(runs.design, shared_test=False))  # saves a pass over the test losses
-    return measured_mean(Evidence(apart, m), metric).sources[DRAWS]
+    return measured_mean(IndependentRuns(apart, m), metric).sources[DRAWS]
 
 
 def of_one_objective(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Iterator[Observation]:
     yield from of_means(runs, m, truth)
-    evidence, terms, audit = Evidence(runs, m), gt.decompose(runs, m), gt.audit_proxy(runs, m)
+    sample, terms, audit = IndependentRuns(runs, m), gt.decompose(runs, m), gt.audit_proxy(runs, m)
     for name, estimator in TERMS.items():
-        values = evidence.unit_means(estimator(evidence).values)
+        values = sample.unit_means(estimator(sample).values)
         yield Observation(LABELS[name], getattr(terms, name), truth[name], values)
     yield Observation("(proxy − Γ)/Γ", audit.relative_error, truth["proxy_error"] / truth["gamma"])
     yield Observation("proxy on training batches", audit.training_proxy, truth["training_proxy"])
@@ -72,11 +72,11 @@ def of_one_objective(runs: gt.Runs, m: int, truth: Mapping[str, float]) -> Itera
     yield Observation("bracket on B", terms.train_variance, truth["train_variance"])
     yield Observation("bracket on C", terms.squared_bias, truth["squared_bias"])
     yield Observation("bracket on E J(J − 2K)", audit.cross_term, -truth["proxy_error"] - truth["train_variance"])
-    values = per_run_train_variance(evidence)[0]
+    values = per_run_train_variance(sample)[0]
     if values is not None:
-        apart, b = gt.check_proposition(runs, m), evidence.unit_means(values)
-        c = evidence.unit_means(estimators.squared_gap(evidence).values) - b
-        slack = estimators.train_loss_variance_by_unit(evidence)[0] - b
+        apart, b = gt.check_proposition(runs, m), sample.unit_means(values)
+        c = sample.unit_means(estimators.squared_gap(sample).values) - b
+        slack = estimators.train_loss_variance_by_unit(sample)[0] - b
         for name, per_draw in (("train_variance", b), ("squared_bias", c), ("slack", slack)):
             yield Observation(LABELS[name], getattr(apart, name), truth[name], per_draw)
 

@@ -9,7 +9,7 @@ import numpy as np
 from gemtheory.analysis import estimators
 from gemtheory.analysis.decomposition import decompose
 from gemtheory.analysis.estimates import Bracket, Estimate, Result
-from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.independent_runs import IndependentRuns
 from gemtheory.analysis.setting import APPROXIMATE_BELOW, Setting
 from gemtheory.analysis.summary import named_points
 from gemtheory.analysis.uncertainty import Uncertain, alpha_of
@@ -54,22 +54,22 @@ class ProxyAudit(Result):
 
 def audit_proxy(runs: Runs, m: int | None = None, level: float = 0.95) -> ProxyAudit:
     """Both terms that the proxy drops, its error against Γ, and the value that GEM sees in its place."""
-    alpha, evidence, terms = alpha_of(level), Evidence(runs, m), decompose(runs, m, level)
+    alpha, sample, terms = alpha_of(level), IndependentRuns(runs, m), decompose(runs, m, level)
     # The cross term is −(proxy − Γ) − B, and each of the two gets half of α.
     wide = decompose(runs, m, 1 - alpha / 2)
     error, b = wide.proxy_error, wide.train_variance
     if error.low is None or error.high is None or b.low is None or b.high is None:
-        cross_term = Bracket(None, None, b.reason, evidence.diverged)
+        cross_term = Bracket(None, None, b.reason, sample.diverged)
     else:
-        cross_term = Bracket(-error.high - b.high, -error.low - b.low, diverged=evidence.diverged)
+        cross_term = Bracket(-error.high - b.high, -error.low - b.low, diverged=sample.diverged)
     return ProxyAudit(
         gamma=terms.gamma,
         proxy=terms.proxy,
-        training_proxy=_training_proxy(evidence, alpha),
+        training_proxy=_training_proxy(sample, alpha),
         train_variance=terms.train_variance,
         cross_term=cross_term,
         proxy_error=terms.proxy_error,
-        relative_error=evidence.unavailable() if evidence.obstacle else _relative_error(evidence, alpha),
+        relative_error=sample.unavailable() if sample.obstacle else _relative_error(sample, alpha),
         setting=terms.setting,
     )
 
@@ -87,37 +87,35 @@ def audit_frame(points: Runs | Mapping[Any, Runs], m: int | None = None, level: 
     return pd.DataFrame(records)[[column, "objective", "quantity", "value", "low", "high", "diverged", "reason"]]
 
 
-def _training_proxy(evidence: Evidence, alpha: float) -> Estimate:
+def _training_proxy(sample: IndependentRuns, alpha: float) -> Estimate:
     """Equation 16, mean(ℓ²)/m + (1 − 1/m)·mean(ℓ)², averaged exactly over all batches of D."""
-    n, m, columns = evidence.design.n, evidence.m, evidence.runs.columns
-    if evidence.obstacle:
-        return evidence.unavailable()
+    n, m, columns = sample.design.n, sample.m, sample.runs.columns
+    if sample.obstacle:
+        return sample.unavailable()
     if not (n and m and "train_loss_spread" in columns):
-        return evidence.unavailable("the proxy on training batches needs each training example's loss")
+        return sample.unavailable("the proxy on training batches needs each training example's loss")
     batch, spread = (
-        np.minimum(columns.get("batch_size", evidence.design.batch_size or n), n),
+        np.minimum(columns.get("batch_size", sample.design.batch_size or n), n),
         columns["train_loss_spread"],
     )
     batch = np.where(batch > 0, batch, n)  # a learner without batches sees all of D at once
     values = columns["train_loss"] ** 2 + spread * ((1 - 1 / n) / m + (1 - 1 / m) * (1 / batch - 1 / n))
-    return evidence.mean_on_training_sets(values).estimate(alpha, evidence.diverged, floor=0)
+    return sample.mean_on_training_sets(values).estimate(alpha, sample.diverged, floor=0)
 
 
-def _relative_error(evidence: Evidence, alpha: float) -> Estimate:
+def _relative_error(sample: IndependentRuns, alpha: float) -> Estimate:
     """Fieller's interval: every ratio r for which the interval of (proxy − Γ) − r·Γ holds zero."""
-    error, gamma = evidence.means([estimators.proxy_error(evidence), estimators.gamma(evidence)])
+    error, gamma = sample.means([estimators.proxy_error(sample), estimators.gamma(sample)])
     if gamma.value <= 0:
-        return evidence.unavailable("Γ is estimated at zero, so no error is relative to it")
+        return sample.unavailable("Γ is estimated at zero, so no error is relative to it")
     ratio = error.value / gamma.value
-    if evidence.units < APPROXIMATE_BELOW:
+    if sample.units < APPROXIMATE_BELOW:
         reason = f"an interval for a ratio needs at least {APPROXIMATE_BELOW} independent runs"
-        return Estimate(ratio, reason=reason, diverged=evidence.diverged)
+        return Estimate(ratio, reason=reason, diverged=sample.diverged)
     if replace(gamma, kind="term").interval(alpha)[0] <= 0:  # as wide as the differences that set the limits
-        return Estimate(
-            ratio, reason="Γ's interval reaches zero, so the ratio's has no end", diverged=evidence.diverged
-        )
+        return Estimate(ratio, reason="Γ's interval reaches zero, so the ratio's has no end", diverged=sample.diverged)
     low, high = (_fieller_limit(error, gamma, ratio, side, alpha) for side in (0, 1))
-    return Estimate(ratio, low, high, diverged=evidence.diverged)
+    return Estimate(ratio, low, high, diverged=sample.diverged)
 
 
 def _fieller_limit(top: Uncertain, bottom: Uncertain, ratio: float, side: int, alpha: float) -> float:

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import log_softmax
 
 from gemtheory.analysis.estimates import Estimate, Result
-from gemtheory.analysis.evidence import Evidence
-from gemtheory.analysis.examples import CommonExamples
+from gemtheory.analysis.example_gaps import CommonExamples
+from gemtheory.analysis.independent_runs import IndependentRuns
 from gemtheory.analysis.noise import noise
 from gemtheory.analysis.overlap import Overlap
 from gemtheory.analysis.setting import Setting
@@ -64,8 +64,8 @@ def bias_variance(runs: Runs, loss: str | None = None, level: float = 0.95) -> B
         loss: One of those three; by default the runs' own.
         level: The confidence level.
     """
-    alpha, evidence = alpha_of(level), Evidence(runs, population=False)
-    predictions = Predictions(evidence, _loss_name(evidence.runs, loss))
+    alpha, sample = alpha_of(level), IndependentRuns(runs, population=False)
+    predictions = Predictions(sample, _loss_name(sample.runs, loss))
     examples = predictions.examples
     totals, counts = predictions.totals()
     is_repeated = counts > 1
@@ -77,7 +77,7 @@ def bias_variance(runs: Runs, loss: str | None = None, level: float = 0.95) -> B
 
     # The jackknife over draws, for each example. It removes the 1/R by which the plug-in terms are off.
     plug_in = predictions.terms(totals / np.maximum(counts, 1)[:, None], np.arange(len(counts)))
-    pseudo_values, tested = np.zeros((len(LABELS), evidence.units, examples.ids.shape[1])), []
+    pseudo_values, tested = np.zeros((len(LABELS), sample.units, examples.ids.shape[1])), []
     for unit, (ids, summary) in enumerate(predictions.by_unit()):
         others = np.maximum(counts[ids] - 1, 1)
         without = predictions.terms((totals[ids] - summary) / others[:, None], ids)
@@ -86,7 +86,7 @@ def bias_variance(runs: Runs, loss: str | None = None, level: float = 0.95) -> B
 
     means = {}
     for name, values, of_examples in zip(LABELS, pseudo_values, plug_in, strict=True):
-        means[name] = _mean(evidence, examples, values, np.stack(tested), counts)
+        means[name] = _mean(sample, examples, values, np.stack(tested), counts)
         if name.endswith("variance"):
             means[name] = replace(means[name], kind="term")
         if predictions.loss == "zero_one" and name in ("bias", "net_variance"):
@@ -94,34 +94,34 @@ def bias_variance(runs: Runs, loss: str | None = None, level: float = 0.95) -> B
             means[name] = replace(means[name], value=float(of_examples[is_repeated].mean()))
     ceiling = 1 if predictions.loss == "zero_one" else np.inf
     floors = dict.fromkeys(LABELS, 0) | {"net_variance": -1 if predictions.loss == "zero_one" else 0}
-    setting = evidence.setting(level)
+    setting = sample.setting(level)
     return BiasVariance(
-        **{name: mean.estimate(alpha, evidence.diverged, floors[name], ceiling) for name, mean in means.items()},
+        **{name: mean.estimate(alpha, sample.diverged, floors[name], ceiling) for name, mean in means.items()},
         plug_in=dict(zip(LABELS, plug_in[:, is_repeated].mean(axis=1).tolist(), strict=True)),
         loss_name=predictions.loss,
         examples=int(is_repeated.sum()),
-        setting=replace(setting, cautions=(*_cautions(evidence, counts), *setting.cautions)),
+        setting=replace(setting, cautions=(*_cautions(sample, counts), *setting.cautions)),
     )
 
 
 class Predictions:
     """Each prediction as a summary whose mean over runs gives the central prediction, followed by its loss."""
 
-    def __init__(self, evidence: Evidence, loss: str) -> None:
-        runs = evidence.runs
-        self.evidence, self.loss, self.examples = evidence, loss, CommonExamples(evidence)
+    def __init__(self, sample: IndependentRuns, loss: str) -> None:
+        runs = sample.runs
+        self.sample, self.loss, self.examples = sample, loss, CommonExamples(sample)
         self.targets = self.examples.gathered("test_targets" if loss == "mse" else "test_labels")
         self.width = int(np.asarray(runs.arrays["test_outputs"].take(np.arange(1))).size)
 
     def by_unit(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each unit in turn, its examples' numbers [M] and the mean of its runs' summaries [M, K + 1]."""
-        evidence = self.evidence
-        step = max(1, ELEMENTS_READ_AT_ONCE // (self.width * int(evidence.unit_sizes.max())))
-        for first in range(0, evidence.units, step):
-            rows = np.flatnonzero((evidence.unit >= first) & (evidence.unit < first + step))
-            outputs = np.asarray(evidence.runs.arrays["test_outputs"].take(rows))
-            for unit in range(first, min(first + step, evidence.units)):
-                own = evidence.unit[rows] == unit
+        sample = self.sample
+        step = max(1, ELEMENTS_READ_AT_ONCE // (self.width * int(sample.unit_sizes.max())))
+        for first in range(0, sample.units, step):
+            rows = np.flatnonzero((sample.unit >= first) & (sample.unit < first + step))
+            outputs = np.asarray(sample.runs.arrays["test_outputs"].take(rows))
+            for unit in range(first, min(first + step, sample.units)):
+                own = sample.unit[rows] == unit
                 ids = self.examples.ids[rows[own][0]]
                 summaries = [self._summary(one.reshape(len(ids), -1).astype(float), ids) for one in outputs[own]]
                 yield ids, np.mean(summaries, axis=0)
@@ -182,34 +182,34 @@ def _loss_name(runs: Runs, loss: str | None) -> str:
 
 
 def _mean(
-    evidence: Evidence, examples: CommonExamples, values: np.ndarray, ids: np.ndarray, counts: np.ndarray
+    sample: IndependentRuns, examples: CommonExamples, values: np.ndarray, ids: np.ndarray, counts: np.ndarray
 ) -> Uncertain:
     """The mean over examples of their mean over the units that tested them. `values` and `ids` are [units, M]."""
-    if evidence.shared_test:
+    if sample.shared_test:
         parts = noise(values, None if examples.groups is None else examples.groups[ids], shared=True)
         table = two_way_table(parts * np.sqrt(parts.shape[1] * (parts.shape[1] - 1)))
-        return evidence.over_draws(values.mean(axis=1)).on_shared_test_set(table)
+        return sample.over_draws(values.mean(axis=1)).on_shared_test_set(table)
     kept = counts > 1
     by_example = np.bincount(ids.ravel(), values.ravel()) / counts
     # A row's own mean has absorbed 1/count of each deviation's variance.
     weights = kept / np.sqrt(counts * np.maximum(counts - 1, 1)) / kept.sum()
-    of_draws = evidence.units * np.sum((values - by_example[ids]) * weights[ids], axis=1)
+    of_draws = sample.units * np.sum((values - by_example[ids]) * weights[ids], axis=1)
     (parts,) = noise(
         by_example[None, kept], None if examples.groups is None else examples.groups[None, kept], shared=True
     )
-    mean = evidence.over_draws(of_draws - of_draws.mean() + by_example[kept].mean())
+    mean = sample.over_draws(of_draws - of_draws.mean() + by_example[kept].mean())
     return mean + Uncertain(0.0, {TEST_SET: parts * np.sqrt(len(parts) * (len(parts) - 1))})
 
 
-def _cautions(evidence: Evidence, counts: np.ndarray) -> list[str]:
+def _cautions(sample: IndependentRuns, counts: np.ndarray) -> list[str]:
     cautions = []
-    share = 0 if evidence.conditional else Overlap.of(evidence.design).train_share
+    share = 0 if sample.conditional else Overlap.of(sample.design).train_share
     if share >= 0.01:
         cautions.append(
             f"The variance is among training sets that each take {share:.0%} of the same examples. Among fresh ones it "
             f"could be up to about {1 / (1 - share):.3g} times as large, and the bias that much less."
         )
-    if not evidence.shared_test:
+    if not sample.shared_test:
         repeated = counts[counts > 1]
         cautions.append(f"{len(repeated):,} rows were tested more than once, on average {repeated.mean():.3g} times.")
     return cautions

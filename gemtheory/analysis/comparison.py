@@ -12,7 +12,7 @@ from gemtheory.analysis import verdicts
 from gemtheory.analysis.arms import RunsOrPoints, arms_of, with_baselines
 from gemtheory.analysis.estimates import Estimate, Result
 from gemtheory.analysis.metrics import COMPARED, METRICS, has_metric
-from gemtheory.analysis.pairing import Pairing, evidence_for_comparing, sign_test
+from gemtheory.analysis.pairing import Pairing, sample_for_comparing, sign_test
 from gemtheory.analysis.setting import Setting
 from gemtheory.analysis.uncertainty import DRAWS, Uncertain, alpha_of
 from gemtheory.analysis.verdicts import Judgement, Verdict
@@ -149,7 +149,7 @@ def compare(
         str(baseline),
         tuple(sorted(contrasts, key=lambda contrast: order.index(contrast.objective))),
         tuple(pairing.note() for pairing in pairings),
-        evidence_for_comparing(pairings[0].baseline.runs, m).setting(level),
+        sample_for_comparing(pairings[0].baseline.runs, m).setting(level),
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gemtheory.analysis import estimators
 from gemtheory.analysis.estimates import Estimate, Result
-from gemtheory.analysis.evidence import Evidence, draw_columns
+from gemtheory.analysis.independent_runs import IndependentRuns, draw_columns
 from gemtheory.analysis.noise import noise_blocks
 from gemtheory.analysis.setting import Setting
 from gemtheory.analysis.uncertainty import Uncertain, alpha_of, two_way_table
@@ -45,7 +45,7 @@ class VarianceSplit(Result):
 
 def split_variance(runs: Runs, m: int | None = None, level: float = 0.95) -> VarianceSplit:
     """A nested analysis of variance: batch orders within seeds within draws. Draws that lack a run are left out."""
-    alpha, whole = alpha_of(level), Evidence(runs, m, population=False)
+    alpha, whole = alpha_of(level), IndependentRuns(runs, m, population=False)
     if whole.conditional:
         raise InputError("splitting the variance needs several training sets, and these runs share one")
     setting = whole.setting(level)
@@ -58,14 +58,14 @@ def split_variance(runs: Runs, m: int | None = None, level: float = 0.95) -> Var
         return VarianceSplit(none, none, none, none, none, setting)
 
     in_order = complete[np.argsort(whole.groups(*draw_columns(runs), "seed", "order")[complete])]
-    evidence = Evidence(whole.runs.select(in_order), m, population=False)
-    gaps = (evidence.runs.test_loss - evidence.runs.train_loss).reshape(-1, seeds, orders)
-    data, initialisation, batch_order = _components(evidence, gaps)
+    sample = IndependentRuns(whole.runs.select(in_order), m, population=False)
+    gaps = (sample.runs.test_loss - sample.runs.train_loss).reshape(-1, seeds, orders)
+    data, initialisation, batch_order = _components(sample, gaps)
     diverged, needs_orders = whole.diverged, whole.unavailable("this split needs the study's orders to be at least 2")
-    if evidence.spread is None:
+    if sample.spread is None:
         test_sample = whole.unavailable("without each test example's loss, the test sample's part stays in the others")
     else:
-        test_sample = evidence.mean(estimators.testing_variance(evidence)).estimate(alpha, diverged, floor=0)
+        test_sample = sample.mean(estimators.testing_variance(sample)).estimate(alpha, diverged, floor=0)
     return VarianceSplit(
         data=estimators.variance_estimate(data, gaps.mean(axis=(1, 2)), alpha, diverged),
         seed=(initialisation + batch_order).estimate(alpha, diverged, floor=0),
@@ -76,20 +76,20 @@ def split_variance(runs: Runs, m: int | None = None, level: float = 0.95) -> Var
     )
 
 
-def _components(evidence: Evidence, gaps: np.ndarray) -> list[Uncertain]:
+def _components(sample: IndependentRuns, gaps: np.ndarray) -> list[Uncertain]:
     """Test noise adds to every sum of squares, and the same sums over single examples' losses measure by how much."""
     per_draw = _products(gaps[..., None], gaps[..., None])[..., 0]
     tables = None
-    if evidence.runs.has_example_losses:
+    if sample.runs.has_example_losses:
         noise = np.zeros((0, 0))
-        for rows, block in noise_blocks(evidence.runs, shared=evidence.shared_test):
+        for rows, block in noise_blocks(sample.runs, shared=sample.shared_test):
             noise = noise if noise.size else np.empty((gaps.size, block.shape[1]))
             noise[rows] = block
         width, nested = noise.shape[1], noise.reshape(*gaps.shape, -1)
         per_draw = per_draw - _products(nested, nested).sum(axis=2)
-        if evidence.shared_test:
+        if sample.shared_test:
             tables = 2 * np.sqrt(width * (width - 1)) * _products(gaps[..., None], nested)
-    components = [evidence.over_draws(values, "term") for values in per_draw]
+    components = [sample.over_draws(values, "term") for values in per_draw]
     if tables is None:
         return components
     return [one.on_shared_test_set(two_way_table(table)) for one, table in zip(components, tables, strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from gemtheory.analysis import estimators
 from gemtheory.analysis.auc import has_auc, with_auc
-from gemtheory.analysis.evidence import Evidence, PerRun
+from gemtheory.analysis.independent_runs import IndependentRuns, PerRun
 from gemtheory.analysis.uncertainty import Uncertain
 from gemtheory.errors import InputError, unknown
 from gemtheory.runs import Runs
@@ -55,25 +55,27 @@ def depends_on_loss(metric: str) -> bool:
     return any(name.endswith("_loss") for name in METRICS[metric].columns)
 
 
-def measured_mean(evidence: Evidence, metric: str) -> Uncertain:
+def measured_mean(sample: IndependentRuns, metric: str) -> Uncertain:
     """The mean of one of METRICS. "gap" is L − W, and "error_gap" the test error less the training error."""
-    columns = evidence.runs.columns
+    columns = sample.runs.columns
     match metric:
         case "gamma":
-            return evidence.mean(estimators.gamma(evidence))
+            return sample.mean(estimators.gamma(sample))
         case "gap":
-            return evidence.mean(PerRun(columns["test_loss"] - columns["train_loss"], 1))
+            return sample.mean(PerRun(columns["test_loss"] - columns["train_loss"], 1))
         case "error_gap":
-            return evidence.mean(PerRun(columns["train_accuracy"] - columns["test_accuracy"], -1), of="test_correct")
+            return sample.mean(PerRun(columns["train_accuracy"] - columns["test_accuracy"], -1), of="test_correct")
         case "test_loss":
-            return evidence.mean(PerRun(columns[metric], 1))
+            return sample.mean(PerRun(columns[metric], 1))
         case "test_accuracy":
-            return evidence.mean(PerRun(columns[metric], 1), of="test_correct")
+            return sample.mean(PerRun(columns[metric], 1), of="test_correct")
         case "auc":
-            ranked = with_auc(evidence.runs)
-            return Evidence(ranked, population=evidence.population).mean(PerRun(ranked.columns["auc"], 1), of="auc")
+            ranked = with_auc(sample.runs)
+            return IndependentRuns(ranked, population=sample.population).mean(
+                PerRun(ranked.columns["auc"], 1), of="auc"
+            )
         case _:
-            return evidence.mean_on_training_sets(columns[metric])
+            return sample.mean_on_training_sets(columns[metric])
 
 
 def range_of(runs: Runs, metric: str) -> tuple[float, float]:

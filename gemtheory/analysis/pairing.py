@@ -8,7 +8,7 @@ from scipy.special import bdtr
 
 from gemtheory.analysis.arms import Arm
 from gemtheory.analysis.estimates import Estimate
-from gemtheory.analysis.evidence import Evidence, draw_columns
+from gemtheory.analysis.independent_runs import IndependentRuns, draw_columns
 from gemtheory.analysis.metrics import METRICS, depends_on_loss, measured_mean, range_of
 from gemtheory.analysis.noise import spread_of_test_losses
 from gemtheory.analysis.uncertainty import DRAWS, TEST_SET, Uncertain
@@ -42,9 +42,9 @@ class Pairing:
         self.sizes_differ = ours.design.test_size != theirs.design.test_size
         if m is None and self.sizes_differ and spread_of_test_losses(ours) is not None:
             m = theirs.design.test_size
-        self.sides: tuple[Evidence, Evidence] | None = None
+        self.sides: tuple[IndependentRuns, IndependentRuns] | None = None
         if not (ours.diverged.all() or theirs.diverged.all()):
-            self.sides = evidence_for_comparing(ours, m), evidence_for_comparing(theirs, m)
+            self.sides = sample_for_comparing(ours, m), sample_for_comparing(theirs, m)
 
     @property
     def same_test_set(self) -> bool:
@@ -155,9 +155,9 @@ class Pairing:
         return f"{arm.name}: {note}; diverged: {counts}."
 
 
-def evidence_for_comparing(runs: Runs, m: int | None) -> Evidence:
+def sample_for_comparing(runs: Runs, m: int | None) -> IndependentRuns:
     """A comparison on a data set's own split is by custom about that data set, so a pool's error is left out."""
-    return Evidence(runs, m, population=runs.design.sampling != "pool")
+    return IndependentRuns(runs, m, population=runs.design.sampling != "pool")
 
 
 def sign_test(wins: int, losses: int) -> float:
@@ -165,9 +165,9 @@ def sign_test(wins: int, losses: int) -> float:
 
 
 def _units(runs: Runs) -> np.ndarray:
-    """`Evidence.unit`, but of diverged runs too."""
+    """`IndependentRuns.unit`, but of diverged runs too."""
     identity = {name: runs.columns[name] for name in ("objective", "seed", *draw_columns(runs))}
-    return Evidence(Runs(identity, design=runs.design)).unit
+    return IndependentRuns(Runs(identity, design=runs.design)).unit
 
 
 def _rows_by_identity(runs: Runs) -> dict[tuple[object, ...], int]:

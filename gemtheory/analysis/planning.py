@@ -8,7 +8,7 @@ import numpy as np
 from gemtheory.analysis import estimators
 from gemtheory.analysis.arms import arms_of, with_baselines
 from gemtheory.analysis.estimates import Result
-from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.independent_runs import IndependentRuns
 from gemtheory.analysis.metrics import COMPARED, METRICS, check_metric, measured_mean
 from gemtheory.analysis.noise import has_groups
 from gemtheory.analysis.pairing import Pairing
@@ -89,11 +89,11 @@ def plan(
     if not (precision > 0 and 0.5 <= power < 1 and effect != 0):
         raise InputError("precision must be above 0, effect must not be 0, and power must be from 0.5 to below 1")
     z, needs = normal_quantile(alpha_of(level)), []
-    evidence = {arm.name: Evidence(arm.runs, m) for arm in arms}
-    units = min(side.units for side in evidence.values())
+    sample = {arm.name: IndependentRuns(arm.runs, m) for arm in arms}
+    units = min(side.units for side in sample.values())
     if units < MIN_VALUES_FOR_VARIANCE:
         raise InputError(f"a pilot needs at least {MIN_VALUES_FOR_VARIANCE} finished independent runs, not {units}")
-    for objective, side in evidence.items():
+    for objective, side in sample.items():
         mean = measured_mean(side, metric)
         if mean.value == 0:
             raise InputError(f"{label} is 0 for {objective} in the pilot, so no precision is relative to it")
@@ -110,7 +110,7 @@ def plan(
     return Plan(tuple(needs), units)
 
 
-def _need(goal: str, mean: Uncertain, wanted_error: float, sides: list[Evidence], metric: str) -> Need:
+def _need(goal: str, mean: Uncertain, wanted_error: float, sides: list[IndependentRuns], metric: str) -> Need:
     first = sides[0]
     shared = sum(variance for name, variance in mean.variances.items() if name.endswith(TEST_SET))
     of_draws, of_data = mean.variance_of_draws, mean.variance_of_data
@@ -130,7 +130,7 @@ def _need(goal: str, mean: Uncertain, wanted_error: float, sides: list[Evidence]
     return Need(goal, draws, seconds, test_size, 1 - math.sqrt(1 - of_draws / total / 2), gain)
 
 
-def _fresh_test_variance(sides: list[Evidence], metric: str) -> float | None:
+def _fresh_test_variance(sides: list[IndependentRuns], metric: str) -> float | None:
     """The part of a mean's variance that comes from each draw's own test set, to first order."""
     of = "test_correct" if metric == "test_accuracy" else "test_losses"
     if not all(side.runs.has_example_losses and of in side.runs.arrays for side in sides):

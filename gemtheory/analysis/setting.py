@@ -11,7 +11,7 @@ from gemtheory.symbols import Writable
 from gemtheory.tables import counted
 
 if TYPE_CHECKING:
-    from gemtheory.analysis.evidence import Evidence
+    from gemtheory.analysis.independent_runs import IndependentRuns
 
 APPROXIMATE_BELOW = 30
 
@@ -33,19 +33,19 @@ class Setting(Writable):
     draws_known: bool = True  # if not, nothing says that the runs differ in their training sets
 
     @classmethod
-    def of(cls, evidence: "Evidence", level: float) -> "Setting":
-        design = evidence.design
+    def of(cls, sample: "IndependentRuns", level: float) -> "Setting":
+        design = sample.design
         return cls(
-            objective=evidence.all_runs.objectives[0],
-            random=_what_was_random(evidence),
-            conditional=evidence.conditional,
+            objective=sample.all_runs.objectives[0],
+            random=_what_was_random(sample),
+            conditional=sample.conditional,
             n=design.n,
-            m=evidence.m,
-            runs=len(evidence.all_runs),
-            draws=1 if evidence.conditional else evidence.draws,
-            diverged=evidence.diverged,
+            m=sample.m,
+            runs=len(sample.all_runs),
+            draws=1 if sample.conditional else sample.draws,
+            diverged=sample.diverged,
             level=level,
-            cautions=(*design.notices, *_on_training_sets(evidence), *_on_test_sets(evidence), *_on_runs(evidence)),
+            cautions=(*design.notices, *_on_training_sets(sample), *_on_test_sets(sample), *_on_runs(sample)),
             draws_known=design.draws_known,
         )
 
@@ -60,29 +60,29 @@ class Setting(Writable):
         return f"{title}, given one training set" if self.conditional else title
 
 
-def _what_was_random(evidence: "Evidence") -> str:
-    design, random = evidence.design, []
-    is_resplit = design.sampling == "resplit" and not evidence.conditional
+def _what_was_random(sample: "IndependentRuns") -> str:
+    design, random = sample.design, []
+    is_resplit = design.sampling == "resplit" and not sample.conditional
     if design.sampling == "unknown":
         random.append("whatever differed between the recorded runs")
     elif is_resplit:
         kind = f"{design.folds}-fold cross-validation" if design.folds else "repeated splits"
         random.append(f"the split of one table into training and test set ({kind})")
-    elif design.sampling == "pool" and not evidence.conditional:
+    elif design.sampling == "pool" and not sample.conditional:
         random.append(f"the training set (drawn without replacement from a pool of {design.pool_size or 0:,})")
-    elif not evidence.conditional:
+    elif not sample.conditional:
         random.append("the training set (fresh in each draw)")
     random += design.random
-    if evidence.shared_test and "test_losses" in evidence.runs.arrays:
+    if sample.shared_test and "test_losses" in sample.runs.arrays:
         random.append("the test set (shared by all runs; its own error is included)")
-    elif not (evidence.shared_test or is_resplit or design.shared_test is None) and design.draws_known:
+    elif not (sample.shared_test or is_resplit or design.shared_test is None) and design.draws_known:
         random.append("the test set (fresh in each draw)")
     return ", ".join(random) or "the seed"
 
 
-def _on_training_sets(evidence: "Evidence") -> list[str]:
-    design, overlap = evidence.design, evidence.overlap
-    if evidence.conditional:
+def _on_training_sets(sample: "IndependentRuns") -> list[str]:
+    design, overlap = sample.design, sample.overlap
+    if sample.conditional:
         return ["Conditional on one training set: the variation between training sets is left out."]
     if not design.draws_known:
         return ["No draws are stated. If the runs share their data, the intervals leave out that data's own error."]
@@ -104,35 +104,35 @@ def _on_training_sets(evidence: "Evidence") -> list[str]:
     return []
 
 
-def _on_test_sets(evidence: "Evidence") -> list[str]:
-    design, cautions = evidence.design, []
+def _on_test_sets(sample: "IndependentRuns") -> list[str]:
+    design, cautions = sample.design, []
     if design.test_groups:
         cautions.append(f"Examples are counted by group; a test set has {counted(design.test_groups, 'group')}.")
-    if "test_losses" not in evidence.runs.arrays and (evidence.shared_test or design.shared_test is None):
+    if "test_losses" not in sample.runs.arrays and (sample.shared_test or design.shared_test is None):
         cautions.append(
             "Only mean test scores are known. Where runs share a test set, the intervals leave out its own error."
         )
     parts = design.test_groups or design.test_size
-    if evidence.shared_test and parts and evidence.units > parts / 2:
+    if sample.shared_test and parts and sample.units > parts / 2:
         cautions.append("The shared test set is small for this many runs: more test data would help more.")
     return cautions
 
 
-def _on_runs(evidence: "Evidence") -> list[str]:
-    runs, cautions = evidence.runs, []
-    if evidence.diverged:
+def _on_runs(sample: "IndependentRuns") -> list[str]:
+    runs, cautions = sample.runs, []
+    if sample.diverged:
         cautions.append(
-            f"{evidence.diverged} of {len(evidence.all_runs)} runs diverged. Every figure describes only the others."
+            f"{sample.diverged} of {len(sample.all_runs)} runs diverged. Every figure describes only the others."
         )
-    if evidence.units < 2:
+    if sample.units < 2:
         return cautions
-    if not evidence.diverged:
+    if not sample.diverged:
         cautions.append(
             "No interval, least of all a variance's, allows for rare failed runs; a rate of up to "
-            f"{unseen_failure_rate(evidence.units):.2%} could have gone unseen."
+            f"{unseen_failure_rate(sample.units):.2%} could have gone unseen."
         )
     if not np.ptp([runs.columns[name] for name in LOSSES_AND_ACCURACIES if name in runs.columns], axis=1).any():
         cautions.append("Every run has the same losses, so the runs give the intervals no width.")
-    elif evidence.units < APPROXIMATE_BELOW:
+    elif sample.units < APPROXIMATE_BELOW:
         cautions.append(f"With fewer than {APPROXIMATE_BELOW} independent runs the intervals are approximate.")
     return cautions

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from gemtheory.analysis.arms import RunsOrPoints, arms_of, with_baselines
 from gemtheory.analysis.estimates import Estimate
-from gemtheory.analysis.evidence import Evidence
+from gemtheory.analysis.independent_runs import IndependentRuns
 from gemtheory.analysis.metrics import METRICS, check_metric, measured_mean, range_of
 from gemtheory.analysis.pairing import Pairing
 from gemtheory.analysis.uncertainty import alpha_of
@@ -23,14 +23,14 @@ def estimate(runs: Runs, metric: str, m: int | None = None, level: float = 0.95)
     `metric` is "gamma" (for test sets of `m`), "gap", "error_gap", "auc", or the training or test loss or accuracy,
     as "test_loss". "gamma" and "error_gap" are the two kinds of curve in the paper's Figure 4.
     """
-    evidence = Evidence(runs, m)
+    sample = IndependentRuns(runs, m)
     check_metric(runs, metric)
-    if not evidence.units:
-        return evidence.unavailable("every run diverged")
-    mean = measured_mean(evidence, metric)
+    if not sample.units:
+        return sample.unavailable("every run diverged")
+    mean = measured_mean(sample, metric)
     if math.isnan(mean.value):
-        return evidence.unavailable(f"some runs have no {METRICS[metric].label}")
-    return mean.estimate(alpha_of(level), evidence.diverged, *range_of(evidence.runs, metric))
+        return sample.unavailable(f"some runs have no {METRICS[metric].label}")
+    return mean.estimate(alpha_of(level), sample.diverged, *range_of(sample.runs, metric))
 
 
 def difference(

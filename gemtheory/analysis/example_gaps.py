@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gemtheory.analysis.estimates import Estimate, Result
-from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence
+from gemtheory.analysis.independent_runs import NO_EXAMPLE_LOSSES, IndependentRuns
 from gemtheory.analysis.metrics import range_of
 from gemtheory.analysis.setting import Setting
 from gemtheory.analysis.uncertainty import alpha_of
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 class CommonExamples:
     """Numbers the distinct test examples. `ids` [R, M] has each one's number, and `rows` each number's row."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.runs = runs = evidence.runs
+    def __init__(self, sample: IndependentRuns) -> None:
+        self.runs = runs = sample.runs
         size = runs.design.test_size or 0
-        if evidence.shared_test:
+        if sample.shared_test:
             self.ids = np.broadcast_to(np.arange(size), (len(runs), size))
             self.rows = self._of_first_run("test_rows") if "test_rows" in runs.arrays else np.arange(size)
         elif "test_rows" in runs.arrays:
@@ -37,7 +37,7 @@ class CommonExamples:
                 "own. With a generator, sample a large training pool and one test set, and give them to "
                 "gt.data.Arrays with n_train; for runs made elsewhere, set shared_test or give test_rows"
             )
-        self.shared, self.count = evidence.shared_test, len(self.rows)
+        self.shared, self.count = sample.shared_test, len(self.rows)
         self.groups = self.gathered("test_groups") if "test_groups" in runs.arrays else None
 
     def gathered(self, name: str) -> np.ndarray:
@@ -114,16 +114,16 @@ def gap_by_example(runs: Runs, top: int = 10, level: float = 0.95) -> ExampleGap
 
     The runs need a shared test set, or to be resplits of one table.
     """
-    alpha, evidence = alpha_of(level), Evidence(runs, population=False)
+    alpha, sample = alpha_of(level), IndependentRuns(runs, population=False)
     if not isinstance(top, Integral) or int(top) < 1:
         raise InputError(f"top is the number of examples to show, at least 1, not {top!r}")
-    if evidence.obstacle or not runs.has_example_losses:
-        raise InputError(f"the gap cannot be split by example: {evidence.obstacle or NO_EXAMPLE_LOSSES}")
-    runs, common = evidence.runs, CommonExamples(evidence)
+    if sample.obstacle or not runs.has_example_losses:
+        raise InputError(f"the gap cannot be split by example: {sample.obstacle or NO_EXAMPLE_LOSSES}")
+    runs, common = sample.runs, CommonExamples(sample)
     size = common.ids.shape[1]
-    weights = np.bincount(common.ids.ravel(), evidence.weights.repeat(size))
-    total = common.total("test_losses", evidence.weights)
-    parts = (total - np.bincount(common.ids.ravel(), (evidence.weights * runs.train_loss).repeat(size))) / size
+    weights = np.bincount(common.ids.ravel(), sample.weights.repeat(size))
+    total = common.total("test_losses", sample.weights)
+    parts = (total - np.bincount(common.ids.ravel(), (sample.weights * runs.train_loss).repeat(size))) / size
     gap, order = float(parts.sum()), np.argsort(-parts, kind="stable")
 
     columns = {"row": common.rows}
@@ -131,7 +131,7 @@ def gap_by_example(runs: Runs, top: int = 10, level: float = 0.95) -> ExampleGap
         columns["label"] = np.array(runs.design.classes)[common.gathered("test_labels")]
     columns["loss"] = total / weights
     if "test_correct" in runs.arrays:
-        columns["error_rate"] = np.maximum(1 - common.total("test_correct", evidence.weights) / weights, 0)
+        columns["error_rate"] = np.maximum(1 - common.total("test_correct", sample.weights) / weights, 0)
     if gap > 0:
         columns["share_of_gap"] = parts / gap
     every = {name: values[order].tolist() for name, values in columns.items()}
@@ -139,8 +139,8 @@ def gap_by_example(runs: Runs, top: int = 10, level: float = 0.95) -> ExampleGap
     losses, limits, examples = runs.test_losses, range_of(runs, "test_loss"), []
     for rank, number in enumerate(order[:top]):
         tested, position = np.nonzero(common.ids == number)
-        those = Evidence(runs.select(tested), population=False)
-        loss = those.over_draws(those.unit_means(losses[tested, position])).estimate(alpha, evidence.diverged, *limits)
+        those = IndependentRuns(runs.select(tested), population=False)
+        loss = those.over_draws(those.unit_means(losses[tested, position])).estimate(alpha, sample.diverged, *limits)
         found = {name: values[rank] for name, values in every.items()}
         examples.append(
             Example(found["row"], found.get("label"), loss, found.get("error_rate"), found.get("share_of_gap"))
@@ -149,4 +149,4 @@ def gap_by_example(runs: Runs, top: int = 10, level: float = 0.95) -> ExampleGap
         f"{share}%": float(parts[order[: -(-len(order) * share // 100)]].sum()) / gap if gap > 0 else None
         for share in (1, 10)
     }
-    return ExampleGaps(tuple(examples), worst, evidence.setting(level), every)
+    return ExampleGaps(tuple(examples), worst, sample.setting(level), every)

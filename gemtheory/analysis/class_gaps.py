@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gemtheory.analysis.estimates import Estimate, Result
-from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, PerRun
-from gemtheory.analysis.examples import percent
+from gemtheory.analysis.example_gaps import percent
+from gemtheory.analysis.independent_runs import NO_EXAMPLE_LOSSES, IndependentRuns, PerRun
 from gemtheory.analysis.setting import Setting
 from gemtheory.analysis.uncertainty import alpha_of
 from gemtheory.errors import InputError, unknown
@@ -80,15 +80,15 @@ class ClassGaps(Result):
 
 def gap_by_class(runs: Runs, level: float = 0.95) -> ClassGaps:
     """One objective's test loss less its training loss within each class, and each class's part of the whole gap."""
-    alpha, evidence = alpha_of(level), Evidence(runs)
-    if evidence.obstacle or not runs.has_example_losses:
-        raise InputError(f"the gap cannot be split by class: {evidence.obstacle or NO_EXAMPLE_LOSSES}")
+    alpha, sample = alpha_of(level), IndependentRuns(runs)
+    if sample.obstacle or not runs.has_example_losses:
+        raise InputError(f"the gap cannot be split by class: {sample.obstacle or NO_EXAMPLE_LOSSES}")
     if not {"test_labels", "class_train_losses", "class_train_counts"} <= runs.arrays.keys():
         raise InputError(
             "the gap by class needs each class's training loss. A study records that where each example has one class "
             "label, for its own loss at the end of training"
         )
-    runs = evidence.runs
+    runs = sample.runs
     losses, labels = runs.test_losses, np.asarray(runs.arrays["test_labels"])
     train_losses, train_counts = (
         np.asarray(runs.arrays[f"class_train_{name}"], float) for name in ("losses", "counts")
@@ -97,29 +97,29 @@ def gap_by_class(runs: Runs, level: float = 0.95) -> ClassGaps:
     size = train_counts.shape[1]
     test_counts = np.array([np.bincount(row, minlength=size) for row in labels])
     test_sums = np.array([np.bincount(row, values, size) for row, values in zip(labels, losses, strict=True)])
-    parts = evidence.weights @ (test_sums / labels.shape[1] - train_sums / train_counts.sum(axis=1, keepdims=True))
+    parts = sample.weights @ (test_sums / labels.shape[1] - train_sums / train_counts.sum(axis=1, keepdims=True))
     groups = np.asarray(runs.arrays["test_groups"].take(np.arange(1)))[0] if "test_groups" in runs.arrays else None
 
     classes = []
     for index, label in enumerate(runs.design.classes or map(str, range(size))):
-        counts = (float(evidence.weights @ one[:, index]) for one in (train_counts, test_counts))
+        counts = (float(sample.weights @ one[:, index]) for one in (train_counts, test_counts))
         found = ClassGap(label, next(counts), next(counts), None, None, Estimate(None), float(parts[index]))
         rows = np.flatnonzero((train_counts[:, index] > 0) & (test_counts[:, index] > 0))
         if not len(rows):
-            classes.append(replace(found, gap=evidence.unavailable("no draw has this class on both sides")))
+            classes.append(replace(found, gap=sample.unavailable("no draw has this class on both sides")))
             continue
         train, test = train_losses[rows, index], test_sums[rows, index] / test_counts[rows, index]
         arrays = {}
-        if evidence.shared_test:
+        if sample.shared_test:
             is_of_class = labels[0] == index
             arrays["test_losses"] = Rows.holding(losses[np.ix_(rows, is_of_class)])
             if groups is not None:
                 arrays["test_groups"] = Rows.holding(np.tile(groups[is_of_class], (len(rows), 1)))
-        within = Evidence(replace(runs.select(rows), arrays=arrays))
-        gap = within.mean(PerRun(test - train, 1)).estimate(alpha, evidence.diverged)
+        within = IndependentRuns(replace(runs.select(rows), arrays=arrays))
+        gap = within.mean(PerRun(test - train, 1)).estimate(alpha, sample.diverged)
         if gap.low is None and within.units > 1:
             gap = replace(gap, reason="an interval needs at least 2 independent test examples of the class")
         classes.append(
             replace(found, train_loss=float(within.weights @ train), test_loss=float(within.weights @ test), gap=gap)
         )
-    return ClassGaps(tuple(sorted(classes, key=lambda one: -one.part_of_gap)), evidence.setting(level))
+    return ClassGaps(tuple(sorted(classes, key=lambda one: -one.part_of_gap)), sample.setting(level))

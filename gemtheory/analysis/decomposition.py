@@ -7,7 +7,7 @@ import numpy as np
 from gemtheory.analysis import estimators
 from gemtheory.analysis.brackets import bracket_terms
 from gemtheory.analysis.estimates import Bracket, Estimate, Result
-from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence
+from gemtheory.analysis.independent_runs import NO_EXAMPLE_LOSSES, IndependentRuns
 from gemtheory.analysis.setting import Setting
 from gemtheory.analysis.uncertainty import alpha_of
 from gemtheory.runs import Runs
@@ -62,28 +62,49 @@ class Decomposition(Result):
 
 
 def decompose(runs: Runs, m: int | None = None, level: float = 0.95) -> Decomposition:
-    """Estimate Γ = E(Ω(D,θ̂) − Ω(T,θ̂))² and its terms for test sets of `m` examples (by default, the runs' own)."""
-    alpha, evidence = alpha_of(level), Evidence(runs, m)
-    setting, diverged = evidence.setting(level), evidence.diverged
-    if evidence.obstacle:
-        none = evidence.unavailable()
+    """Estimate Γ = E(Ω(D,θ̂) − Ω(T,θ̂))², the mean squared gap between training and test loss, and its terms.
+
+    Parameters
+    ----------
+    runs
+        One objective's runs, as in `runs["erm"]`.
+    m
+        The size of the test sets that Γ is for; by default the runs' own.
+    level
+        The confidence level.
+
+    Returns
+    -------
+    Decomposition
+        An `Estimate` of Γ, A, B + C, Var(Ω(D,θ̂)) and the proxy, and a `Bracket` for each of B and C.
+
+    Examples
+    --------
+    >>> oracle = gt.oracles.EXAMPLES["G1"]
+    >>> gt.decompose(oracle.run(1000)).gamma.covers(oracle.exact().gamma)
+    True
+    """
+    alpha, sample = alpha_of(level), IndependentRuns(runs, m)
+    setting, diverged = sample.setting(level), sample.diverged
+    if sample.obstacle:
+        none = sample.unavailable()
         no_bounds = Bracket(None, None, none.reason, diverged)
         return Decomposition(none, none, no_bounds, no_bounds, none, none, none, none, "", setting)
 
     wanted = [estimators.gamma, estimators.proxy, estimators.proxy_error]
-    wanted += [] if evidence.spread is None else [estimators.testing_variance]
-    gamma, proxy, proxy_error, *split = evidence.means([estimator(evidence) for estimator in wanted])
+    wanted += [] if sample.spread is None else [estimators.testing_variance]
+    gamma, proxy, proxy_error, *split = sample.means([estimator(sample) for estimator in wanted])
     if split:
         split.append(gamma - split[0])
-        if evidence.shared_test and len(np.unique(evidence.runs.test_loss)) <= evidence.units / 2:  # θ̂ repeats
+        if sample.shared_test and len(np.unique(sample.runs.test_loss)) <= sample.units / 2:  # θ̂ repeats
             split[0] = split[0].allowing_for_unseen(split[0].value / 3)
         test_variance, squared_gap = (term.estimate(alpha, diverged, floor=0) for term in split)
-        brackets = bracket_terms(evidence, split[1], alpha)
+        brackets = bracket_terms(sample, split[1], alpha)
         squared_bias = brackets.squared_bias
     else:
         # Γ still bounds B and C from above, but all of it might be A.
-        test_variance = squared_gap = evidence.unavailable(NO_EXAMPLE_LOSSES)
-        brackets = bracket_terms(evidence, gamma, alpha)
+        test_variance = squared_gap = sample.unavailable(NO_EXAMPLE_LOSSES)
+        brackets = bracket_terms(sample, gamma, alpha)
         bound = brackets.squared_bias
         squared_bias = bound if bound.high is None else Bracket(0.0, bound.high, diverged=diverged)
     return Decomposition(
@@ -92,9 +113,9 @@ def decompose(runs: Runs, m: int | None = None, level: float = 0.95) -> Decompos
         train_variance=brackets.train_variance,
         squared_bias=squared_bias,
         squared_gap=squared_gap,
-        var_train_loss=estimators.train_loss_variance(evidence, alpha),
+        var_train_loss=estimators.train_loss_variance(sample, alpha),
         proxy=proxy.estimate(alpha, diverged, floor=0),
         proxy_error=proxy_error.estimate(alpha, diverged),
         bracket_method=brackets.method,
-        setting=replace(setting, cautions=(*setting.cautions, *estimators.variance_assumptions(evidence))),
+        setting=replace(setting, cautions=(*setting.cautions, *estimators.variance_assumptions(sample))),
     )

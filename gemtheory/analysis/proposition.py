@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gemtheory.analysis import estimators
-from gemtheory.analysis.brackets import bracket_terms, deviations_within_hypothesis, lower_values
+from gemtheory.analysis.brackets import bracket_terms, deviations_within_hypothesis, lower_limit, lower_values
 from gemtheory.analysis.equivalence import Equivalence, check_margin, equivalence
 from gemtheory.analysis.estimates import Bracket, Estimate, Result
-from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, PerRun
+from gemtheory.analysis.independent_runs import NO_EXAMPLE_LOSSES, IndependentRuns, PerRun
 from gemtheory.analysis.setting import Setting
 from gemtheory.analysis.uncertainty import Uncertain, alpha_of
 from gemtheory.errors import InputError
@@ -59,16 +59,18 @@ class PropositionCheck(Result):
         )
 
 
-def per_run_train_variance(evidence: Evidence) -> tuple[np.ndarray | None, str]:
+def per_run_train_variance(sample: IndependentRuns) -> tuple[np.ndarray | None, str]:
     """Per-run values whose mean is B, and where they come from; or None, and why."""
-    columns = evidence.runs.columns
-    if evidence.units < MIN_UNITS_APART:
+    columns = sample.runs.columns
+    if sample.units < MIN_UNITS_APART:
         return None, f"estimates of B and C apart take at least {MIN_UNITS_APART} draws"
+    if "posterior_train_variance" in columns:
+        return columns["posterior_train_variance"], "B is the variance under the exact posterior of D given θ̂"
     if "twin_train_loss" in columns:
-        return lower_values(evidence), "B comes from a second training set, drawn from the law of D given θ̂"
+        return lower_values(sample)[0], "B comes from a second training set, drawn from the law of D given θ̂"
     if "hypothesis" not in columns:
         return None, "θ̂ never repeats in these runs"
-    deviations, alone = deviations_within_hypothesis(evidence)
+    deviations, alone = deviations_within_hypothesis(sample)
     if alone.mean() > MAX_SINGLETON_SHARE:
         return None, f"{alone.mean():.0%} of the runs chose a θ̂ that no other draw did"
     return deviations**2, f"B is the variance among runs that chose the same θ̂; {alone.mean():.1%} chose theirs alone"
@@ -79,32 +81,52 @@ def check_proposition(
 ) -> PropositionCheck:
     """Estimate or bracket B, C and V − B, and say whether Proposition 1 is strict.
 
-    With an oracle's `exact` values, each term is also tested for equivalence to its own, to within `margin` of it
-    (for V − B, which can be zero, to within `margin` of V).
+    Parameters
+    ----------
+    runs
+        One objective's runs, on at least five training sets.
+    m
+        The size of a test set; by default the runs' own.
+    exact
+        An oracle's exact values. Each term is then also tested for equivalence to its own.
+    margin
+        The share of a term that counts as no difference. For V − B, which can be zero, it is a share of V.
+    level
+        The confidence level.
+
+    Returns
+    -------
+    PropositionCheck
+        The terms and a `verdict`. B and C are estimates where θ̂ can be held fixed, and brackets otherwise.
+
+    Examples
+    --------
+    >>> gt.check_proposition(gt.oracles.EXAMPLES["F2"].run(3000)).verdict
+    'holds strictly'
     """
     check_margin(margin)
-    alpha, evidence = alpha_of(level), Evidence(runs, m, population=False)
-    if evidence.spread is None:
+    alpha, sample = alpha_of(level), IndependentRuns(runs, m, population=False)
+    if sample.spread is None:
         raise InputError(f"Proposition 1 cannot be checked: {NO_EXAMPLE_LOSSES}")
-    setting, diverged = evidence.setting(level), evidence.diverged
-    if evidence.conditional or evidence.units < MIN_VALUES_FOR_VARIANCE:
+    setting, diverged = sample.setting(level), sample.diverged
+    if sample.conditional or sample.units < MIN_VALUES_FOR_VARIANCE:
         reason = f"it takes finished runs on at least {MIN_VALUES_FOR_VARIANCE} training sets"
-        none = evidence.unavailable(reason)
+        none = sample.unavailable(reason)
         return PropositionCheck(none, none, none, none, none, f"inconclusive: {reason}", None, {}, "", setting)
 
-    setting = replace(setting, cautions=(*setting.cautions, *estimators.variance_assumptions(evidence)))
-    a, gamma = evidence.means([estimators.testing_variance(evidence), estimators.gamma(evidence)])
+    setting = replace(setting, cautions=(*setting.cautions, *estimators.variance_assumptions(sample)))
+    a, gamma = sample.means([estimators.testing_variance(sample), estimators.gamma(sample)])
     b_and_c = gamma - a
-    v = estimators.train_loss_variance(evidence, alpha)
+    v = estimators.train_loss_variance(sample, alpha)
     assert v.low is not None and v.high is not None
-    singletons = float(deviations_within_hypothesis(evidence)[1].mean()) if "hypothesis" in runs.columns else None
-    values, method = per_run_train_variance(evidence)
+    singletons = float(deviations_within_hypothesis(sample)[1].mean()) if "hypothesis" in runs.columns else None
+    values, method = per_run_train_variance(sample)
     train_variance: Estimate | Bracket
     squared_bias: Estimate | Bracket
     slack: Estimate | Bracket
     against_exact = {}
     if values is None:
-        brackets = bracket_terms(evidence, b_and_c, alpha)
+        brackets = bracket_terms(sample, b_and_c, alpha)
         train_variance, squared_bias, method = (
             brackets.train_variance,
             brackets.squared_bias,
@@ -112,11 +134,11 @@ def check_proposition(
         )
         b_low, b_high = train_variance.low or 0.0, train_variance.high or 0.0
         slack = Bracket(max(v.low - b_high, 0.0), max(v.high - b_low, 0.0), diverged=diverged)
-        violated = _lower_limit(evidence, VIOLATION_ALPHA) > v.high
+        violated = lower_limit(sample, VIOLATION_ALPHA)[0] > v.high
     else:
-        b = evidence.mean(PerRun(values))
-        per_unit = estimators.train_loss_variance_by_unit(evidence)[0]
-        total = evidence.over_draws(per_unit)
+        b = sample.mean(PerRun(values))
+        per_unit = estimators.train_loss_variance_by_unit(sample)[0]
+        total = sample.over_draws(per_unit)
         terms = {"test_variance": a, "train_variance": b, "squared_bias": b_and_c - b, "var_train_loss": total}
         train_variance, squared_bias = b.estimate(alpha, diverged, 0), (b_and_c - b).estimate(alpha, diverged, 0)
         slack, method = (total - b).estimate(alpha, diverged), method + "."
@@ -146,9 +168,3 @@ def check_proposition(
         method,
         setting,
     )
-
-
-def _lower_limit(evidence: Evidence, alpha: float) -> float:
-    """B's lower limit, before any upper limit has touched it."""
-    floors = lower_values(evidence)
-    return 0.0 if floors is None else evidence.mean(PerRun(floors)).interval(alpha)[0]

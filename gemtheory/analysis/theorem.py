@@ -8,7 +8,7 @@ import numpy as np
 from gemtheory.analysis import estimators
 from gemtheory.analysis.equivalence import Equivalence, Verdict, check_margin, equivalence
 from gemtheory.analysis.estimates import Estimate, Result
-from gemtheory.analysis.evidence import NO_EXAMPLE_LOSSES, Evidence, PerRun
+from gemtheory.analysis.independent_runs import NO_EXAMPLE_LOSSES, IndependentRuns, PerRun
 from gemtheory.analysis.noise import has_groups, sizes_of_test_sets
 from gemtheory.analysis.proposition import per_run_train_variance
 from gemtheory.analysis.setting import Setting
@@ -61,9 +61,32 @@ def check_theorem(
 ) -> TheoremCheck:
     """Set the squared gap on test sets of `m` examples beside A + B + C from disjoint evaluation data.
 
-    Each run's test examples are halved: one half is cut into test sets, and the other is the evaluation data. To
-    examine a suspect test set, give the same networks' losses on clean data as `evaluation`. A `control` spoils the
-    test sets or drops a term, and should come out as violated.
+    Each run's test examples are halved: one half is cut into test sets, and the other is the evaluation data.
+
+    Parameters
+    ----------
+    runs
+        One objective's runs, with the losses of at least 20·m test examples each.
+    m
+        The size of a test set; by default a twentieth of the runs' test examples.
+    evaluation
+        The same networks scored on clean data, to examine a suspect test set. Nothing is halved then.
+    margin
+        By what share the two sides may differ.
+    control
+        Spoils the test sets ("overlap", "duplicates") or leaves out a term ("drop A", "drop B", "drop C",
+        "drop B + C"). It should come out as violated.
+
+    Returns
+    -------
+    TheoremCheck
+        Both sides, and a `verdict`: "holds", "violated" or "inconclusive".
+
+    Examples
+    --------
+    >>> runs = gt.oracles.EXAMPLES["G1"].run(2000, test_size=400)
+    >>> gt.check_theorem(runs).verdict, gt.check_theorem(runs, control="drop A").verdict
+    ('holds', 'violated')
     """
     check_margin(margin)
     if control is not None and control not in get_args(Control):
@@ -78,8 +101,8 @@ def check_theorem(
     elif not np.array_equal(evaluation.train_loss, runs.train_loss, equal_nan=True):
         raise InputError("evaluation must score the same networks as runs, in the same order, but train_loss differs")
     either_diverged = np.where(runs.diverged | evaluation.diverged, np.nan, runs.train_loss)
-    tested = Evidence(runs.with_columns(train_loss=either_diverged), m, population=False)
-    clean = Evidence(evaluation.with_columns(train_loss=either_diverged), tested.m, population=False)
+    tested = IndependentRuns(runs.with_columns(train_loss=either_diverged), m, population=False)
+    clean = IndependentRuns(evaluation.with_columns(train_loss=either_diverged), tested.m, population=False)
     assert tested.m and runs.design.test_size and evaluation.design.test_size
     test_sets, size = runs.design.test_size // tested.m, evaluation.design.test_size
     if not test_sets or size < EVALUATION_MULTIPLE * tested.m:
@@ -106,7 +129,22 @@ def check_theorem(
 def check_conditional(
     runs: Runs, m: int | None = None, *, min_runs: int = 30, **options: Any
 ) -> dict[Any, TheoremCheck]:
-    """Equation 6: `check_theorem` within each θ̂ that at least `min_runs` runs chose."""
+    """Check Theorem 1 given θ̂ (the paper's equation 6), for a learner that chooses the same θ̂ many times.
+
+    Parameters
+    ----------
+    runs
+        Runs with a column `hypothesis` that names each one's θ̂.
+    m, **options
+        As for `check_theorem`.
+    min_runs
+        A θ̂ that fewer runs chose is left out.
+
+    Returns
+    -------
+    dict
+        A `TheoremCheck` for each θ̂.
+    """
     if "hypothesis" not in runs.columns:
         raise InputError("equation 6 needs θ̂ to repeat, and these runs have no hypothesis column")
     chosen, counts = np.unique(runs.columns["hypothesis"], return_counts=True)
@@ -130,8 +168,8 @@ def _halves(runs: Runs) -> tuple[Runs, Runs]:
     return halves[0], halves[1]
 
 
-def _left_side(evidence: Evidence, test_sets: int, control: Control | None) -> Uncertain:
-    runs, m = evidence.runs, evidence.m
+def _left_side(sample: IndependentRuns, test_sets: int, control: Control | None) -> Uncertain:
+    runs, m = sample.runs, sample.m
     assert m
     replaced = m // 2 if control in ("overlap", "duplicates") else 0
     seen = np.asarray(runs.arrays["train_losses"]) if control == "overlap" and "train_losses" in runs.arrays else None
@@ -148,19 +186,29 @@ def _left_side(evidence: Evidence, test_sets: int, control: Control | None) -> U
         elif replaced:
             losses[..., :replaced] = losses[..., -replaced:]
         squares[rows] = (runs.train_loss[rows, None] - losses.mean(axis=2)) ** 2
-    mean = evidence.over_draws(evidence.unit_means(squares.mean(axis=1)))
-    if not evidence.shared_test:
+    mean = sample.over_draws(sample.unit_means(squares.mean(axis=1)))
+    if not sample.shared_test:
         return mean
-    per_unit = np.column_stack([evidence.unit_means(of_one_set) for of_one_set in squares.T])
+    per_unit = np.column_stack([sample.unit_means(of_one_set) for of_one_set in squares.T])
     return mean.on_shared_test_set(two_way_table(per_unit), "test sets")
 
 
-def _right_side(evidence: Evidence, control: Control | None) -> Uncertain:
-    a, b_and_c = evidence.means([estimators.testing_variance(evidence), estimators.squared_gap(evidence)])
+def _right_side(sample: IndependentRuns, control: Control | None) -> Uncertain:
+    a, b_and_c = sample.means([estimators.testing_variance(sample), _conditional_squared_gap(sample)])
     if control in ("drop B", "drop C"):
-        values, reason = per_run_train_variance(evidence)
+        values, reason = per_run_train_variance(sample)
         if values is None:
             raise InputError(f"the control {control!r} needs B and C apart, but {reason}")
-        b = evidence.mean(PerRun(values))
+        b = sample.mean(PerRun(values))
         return a + (b_and_c - b if control == "drop B" else b)
     return b_and_c if control == "drop A" else a if control == "drop B + C" else a + b_and_c
+
+
+def _conditional_squared_gap(sample: IndependentRuns) -> PerRun:
+    """B + C. Where the posterior of D is known they are taken from it, so that the run's own D plays no part."""
+    columns = sample.runs.columns
+    if "posterior_train_mean" not in columns:
+        return estimators.squared_gap(sample)
+    expected = sample.runs.with_columns(train_loss=columns["posterior_train_mean"])
+    c = estimators.squared_gap(IndependentRuns(expected, sample.m, population=False))
+    return replace(c, values=c.values + columns["posterior_train_variance"])

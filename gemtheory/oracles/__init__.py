@@ -1,9 +1,12 @@
-"""Learners that really fit sampled data, and whose Γ and terms are known exactly."""
+"""Learners that really fit sampled data, and whose Γ and terms are known exactly, or closely bounded."""
 
 from gemtheory.oracles.base import Exact, Oracle
 from gemtheory.oracles.finite import Bank, Finite
+from gemtheory.oracles.fresh_networks import FreshNetworks
 from gemtheory.oracles.gaussian import GaussianMean
 from gemtheory.oracles.least_squares import LeastSquares
+from gemtheory.oracles.pool_networks import PoolNetworks
+from gemtheory.oracles.small_network import SmallNetwork
 
 _OUTCOMES = (0.5, 0.3, 0.2)
 _LOSSES = ((0, 1, 2), (1, 0, 3), (2, 2, 0))
@@ -18,4 +21,15 @@ EXAMPLES: dict[str, Oracle] = {
     "F2": Finite(n=4, m=3, probabilities=_OUTCOMES, losses=_LOSSES, inverse_temperature=2),
 }
 
-__all__ = ["EXAMPLES", "Bank", "Exact", "Finite", "GaussianMean", "LeastSquares", "Oracle"]
+__all__ = [
+    "EXAMPLES",
+    "Bank",
+    "Exact",
+    "Finite",
+    "FreshNetworks",
+    "GaussianMean",
+    "LeastSquares",
+    "Oracle",
+    "PoolNetworks",
+    "SmallNetwork",
+]

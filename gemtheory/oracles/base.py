@@ -43,8 +43,8 @@ class Exact:
         return self.test_loss - self.train_loss
 
 
-@dataclass(frozen=True, kw_only=True)
-class Oracle(ABC):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Simulation(ABC):
     """A learner with training sets of `n` examples, judged on test sets of `m`."""
 
     n: int
@@ -53,9 +53,6 @@ class Oracle(ABC):
     def __post_init__(self) -> None:
         if self.n < 2 or self.m < 1:
             raise InputError(f"an oracle needs n ≥ 2 and m ≥ 1, not n = {self.n} and m = {self.m}")
-
-    @abstractmethod
-    def exact(self) -> Exact: ...
 
     @abstractmethod
     def sample(self, rng: np.random.Generator, sets: int, size: int, test: bool) -> np.ndarray:
@@ -71,7 +68,7 @@ class Oracle(ABC):
 
     @abstractmethod
     def repeats(self, rng: np.random.Generator, train: np.ndarray, fitted: np.ndarray) -> dict[str, np.ndarray]:
-        """The column that tells B from C: `hypothesis`, or `twin_train_loss` from a second D with the same θ̂."""
+        """The columns that tell B from C, such as `hypothesis`, or `twin_train_loss` from another D with the same θ̂."""
 
     def predictions(self, fitted: np.ndarray, test: np.ndarray) -> dict[str, np.ndarray]:
         """The arrays that `bias_variance` needs, on one test set [size, …], if the oracle makes predictions."""
@@ -87,7 +84,24 @@ class Oracle(ABC):
         shared_test: bool = False,
         root_seed: int | np.random.SeedSequence = 0,
     ) -> Runs:
-        """Fit `draws` × `seeds` × `orders` learners. Oracles of one kind get the same data from the same seed."""
+        """Fit learners to sampled data. Oracles of one kind get the same data from the same seed.
+
+        Parameters
+        ----------
+        draws, seeds, orders
+            Each of `draws` training sets is fitted `seeds` × `orders` times.
+        test_size
+            How many test examples score each run; by default `m`.
+        shared_test
+            Whether all draws are scored on the same examples.
+        root_seed
+            The source of all randomness.
+
+        Returns
+        -------
+        Runs
+            Ready for any analysis.
+        """
         size, each = test_size or max(self.m, 2), seeds * orders
         if min(draws, seeds, orders, size - 1) < 1:
             raise InputError("draws, seeds and orders must be at least 1, and test_size at least 2")
@@ -102,9 +116,8 @@ class Oracle(ABC):
         columns = {"objective": np.full(len(draw), type(self).__name__), "draw": draw, "seed": seed, "order": order}
         columns["train_loss"], columns["train_loss_spread"] = mean_and_spread(train_losses).T
         columns["test_loss"], columns["test_loss_spread"] = mean_and_spread(test_losses).T
-        features = fitted.reshape(len(draw), -1).astype(float)
         arrays = {"test_losses": test_losses, "train_losses": train_losses[:, :TRAIN_LOSSES_KEPT]}
-        arrays["features"] = np.hstack([features, features**2])
+        arrays["features"] = fitted.reshape(len(draw), -1).astype(float)
         if shared_test:
             arrays |= self.predictions(fitted, test[0])
         return Runs(
@@ -112,3 +125,12 @@ class Oracle(ABC):
             {name: Rows.holding(array) for name, array in arrays.items()},
             Design("fresh", shared_test, self.n, size),
         )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Oracle(Simulation):
+    """A learner whose Γ and terms are known."""
+
+    @abstractmethod
+    def exact(self) -> Exact:
+        """The true Γ and its terms, for test sets of `m` examples."""

@@ -20,6 +20,8 @@ class FreshNetworks(Released):
     fresh one, and the network is trained again. A chain starts at the true D, which is a draw from the posterior, and
     is reversible. So half the mean squared change in Ω(D,θ̂) over an even number of steps is at most B, however short
     the chain, and rises towards B as it grows. Each step trains a network, so this suits small ones only.
+    The bracket is narrow where training is smooth in the data. Where one new example can send it to a distant minimum,
+    as with much momentum, chains hardly move and the bracket stays wide.
 
     Parameters
     ----------

@@ -2,7 +2,7 @@
 
 python -m experiments.record STORE
 
-Per-example losses become groups, and probe outputs half precision. Estimates keep their values.
+Per-example losses become bundles, and probe outputs half precision. Estimates keep their values.
 """
 
 import sys
@@ -11,17 +11,18 @@ from pathlib import Path
 import numpy as np
 
 import gemtheory as gt
+from gemtheory.measuring.bundles import bundled_test_set
 from gemtheory.store import archives
-from gemtheory.training.groups import grouped_test_set
 
 RECORDED = Path(__file__).with_name("recorded")
+LEFT_OUT = ("weights.", "train_losses", "test_outputs", "test_targets", "test_labels", "test_rows")
 
 
 def shrink(path: Path) -> None:
     with archives.reading(path) as archive:
-        arrays = {name: archive[name] for name in archive.files if not name.startswith(("weights.", "train_losses"))}
+        arrays = {name: archive[name] for name in archive.files if not name.startswith(LEFT_OUT)}
     if "test_squares" not in arrays:
-        arrays |= grouped_test_set(arrays["test_losses"], arrays["test_correct"])
+        arrays |= bundled_test_set(arrays["test_losses"], arrays["test_correct"])
     if "probe_outputs" in arrays:
         arrays["probe_outputs"] = arrays["probe_outputs"].astype(np.float16)
     archives.write(path, arrays)

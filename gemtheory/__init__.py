@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 _SUBPACKAGES = ("data", "models", "oracles", "plots")
 _NAMES = {
     "analysis.audit": ("audit_frame", "audit_proxy"),
+    "analysis.bias_and_variance": ("bias_variance",),
+    "analysis.classes": ("gap_by_class",),
     "analysis.comparison": ("compare",),
     "analysis.components": ("split_variance",),
     "analysis.decomposition": ("Decomposition", "decompose"),
@@ -20,11 +22,12 @@ _NAMES = {
     "analysis.summary": ("difference", "estimate", "estimate_frame"),
     "analysis.theorem": ("check_conditional", "check_theorem"),
     "errors": ("GemTheoryError", "InputError", "RunsFailed", "StoreError"),
-    "harness.cost": ("cost",),
-    "harness.kept": ("networks", "rescore"),
-    "harness.run": ("run",),
+    "learners.own_loop": ("Run",),
+    "runner.cost": ("cost",),
+    "runner.run": ("run",),
+    "runner.trained": ("examples", "networks", "rescore"),
     "losses": ("GEMLoss", "gem_penalty"),
-    "objectives": (
+    "study.objectives": (
         "DOM",
         "ERM",
         "GEM",
@@ -39,14 +42,15 @@ _NAMES = {
         "StepMatchedERM",
     ),
     "readers": ("read_runs",),
-    "recipe": ("Recipe",),
+    "study.method": ("Method",),
+    "study.recipe": ("Recipe",),
     "runs": ("Runs",),
     "store.loading": ("load", "load_sweep"),
     "store.merging": ("merge",),
     "store.status": ("status",),
-    "study": ("Study",),
-    "study_file": ("read_study",),
-    "sweeps": ("Sweep",),
+    "study.study": ("Study",),
+    "study.files": ("read_study",),
+    "study.sweeps": ("Sweep",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = [*_SUBPACKAGES, *_MODULE_OF]

@@ -69,7 +69,7 @@ def run(
     checkpoint_seconds: Annotated[float, Option(help="Time between a long run's checkpoints.")] = 60,
 ) -> None:
     """Train what the store lacks of a study, and print its analysis."""
-    from gemtheory.harness.run import run
+    from gemtheory.runner.run import run
 
     index, _, count = part.partition("/")
     if not (index.isdecimal() and count.isdecimal()):
@@ -155,7 +155,7 @@ def plan(
 ) -> None:
     """State a study's cost; or, from a pilot, the draws and time that a precision or an effect needs."""
     if len(sources) == 1 and sources[0].lower().endswith(".toml"):
-        from gemtheory.harness.cost import cost
+        from gemtheory.runner.cost import cost
 
         return print(cost(_study(Path(sources[0]), overrides, points), device))
     from gemtheory.analysis.planning import plan
@@ -216,7 +216,7 @@ def figures(store: StoreArgument = Path("results"), out: Path = Path("figures"),
 
 
 def _study(path: Path, overrides: list[str] | None, points: list[str] | None) -> Any:
-    from gemtheory.study_file import read_study
+    from gemtheory.study.files import read_study
 
     study: Any = read_study(path, overrides or ())
     for label in points or ():

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,16 @@ class Purpose(IntEnum):
     SYMMETRY = 7
     SHIFT = 8
     MIXING = 9
+    VALIDATION_DATA = 10
+    LABEL_NOISE = 11
+    TUNING = 12
+
+
+class Keys(NamedTuple):
+    """One random key for each run, on the host and on the device."""
+
+    host: np.ndarray
+    device: torch.Tensor
 
 
 def derive(keys: ArrayLike, *labels: ArrayLike) -> np.ndarray:

@@ -66,6 +66,8 @@ def construct(function: Callable[..., T], keywords: Mapping[str, Any], where: st
 def import_object(reference: str) -> Any:
     """The object named by "package.module:name"."""
     module, _, name = reference.partition(":")
+    if not module or module.startswith(".") or not name:
+        raise InputError(f'your own code is named as "package.module:name", not {reference!r}')
     try:
         found = import_module(module)
     except ModuleNotFoundError as error:

@@ -13,14 +13,14 @@ from gemtheory.analysis.decomposition import decompose
 from gemtheory.analysis.proposition import check_proposition
 from gemtheory.analysis.theorem import Control, check_conditional, check_theorem
 from gemtheory.data import Spirals, grid
-from gemtheory.harness.run import run
-from gemtheory.objectives import ERM, GEM
 from gemtheory.oracles import EXAMPLES
-from gemtheory.recipe import Recipe
 from gemtheory.report import figures, findings
 from gemtheory.report.page import Section, save, write_page
+from gemtheory.runner.run import run
 from gemtheory.runs import Runs
-from gemtheory.study import Study
+from gemtheory.study.objectives import ERM, GEM
+from gemtheory.study.recipe import Recipe
+from gemtheory.study.study import Study
 from gemtheory.tables import Table, number
 
 ORACLE_DRAWS = 20_000

@@ -20,6 +20,21 @@ def private_folders(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def trained(monkeypatch):
+    """Each (draw, seed, order) that this process is given to train."""
+    from gemtheory.runner import worker
+
+    members, start = [], worker._Worker.__init__
+
+    def spy(self, assignment, *arguments):
+        members.extend(map(tuple, assignment.members.tolist()))
+        start(self, assignment, *arguments)
+
+    monkeypatch.setattr(worker._Worker, "__init__", spy)
+    return members
+
+
+@pytest.fixture
 def cli(capsys, monkeypatch):
     """Runs the command line in this process, and gives its exit status, output and errors."""
     from gemtheory.cli import main

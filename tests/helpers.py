@@ -11,6 +11,7 @@ from torch import nn
 
 import gemtheory as gt
 from gemtheory import seeds
+from gemtheory.runner.preparation import prepare
 from gemtheory.seeds import Purpose
 
 REPOSITORY = Path(__file__).parents[1]
@@ -32,6 +33,12 @@ def study(**changes):
 def run(study, store=None, jobs=1, **options):
     """In a new store, unless one is given."""
     return gt.run(study, store or tempfile.mkdtemp(dir="."), jobs, **{"progress": False, "device": "cpu", **options})
+
+
+def started(study, arm, runs=1, device="cpu", **options):
+    """The first runs of one arm, ready to train."""
+    job = prepare(study, torch.device(device), **options).jobs[arm]
+    return job.learner.start(job.group(np.arange(runs)[:, None] * [1, 0, 0], torch.device(device)))
 
 
 def blobs(n=60, m=40, classes=3, features=4, seed=0):

@@ -51,8 +51,8 @@ def test_loader_processes_feed_the_card():
 
 @pytest.mark.parametrize("stacked", [True, False])
 def test_no_step_waits_for_the_card(stacked):
-    from gemtheory.harness.preparation import prepare
-    from gemtheory.training.loop import Training
+    from gemtheory.learners.network.loop import Training
+    from gemtheory.runner.preparation import prepare
 
     subject, card = image_study(epochs=1, batch_size=8), torch.device("cuda", 0)
     job = prepare(subject, subject.data.open(), card).jobs["gem"]

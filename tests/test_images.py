@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from helpers import assert_matches_plain_loop, assert_same_runs, run, study
+from helpers import assert_matches_plain_loop, assert_same_runs, run, started, study
 from image_files import encoded, pictures, write_cifar100, write_folders, write_idx
 from PIL import Image
 from scipy import ndimage
@@ -21,10 +21,9 @@ from torch import nn
 from torchvision.transforms.v2 import functional
 
 import gemtheory as gt
+from gemtheory.data.augmentation import Augmentation
 from gemtheory.data.transforms import crop_and_flip
-from gemtheory.harness.preparation import prepare
-from gemtheory.recipe import Augmentation
-from gemtheory.training.loop import Training
+from gemtheory.learners.network.loop import Training
 
 TRAIN, TEST = pictures(20, 100), pictures(10, 100, seed=1)
 
@@ -156,8 +155,8 @@ def test_a_single_convolutional_network_matches_a_plain_loop():
         data=gt.data.Arrays(x[:40], y[:40], x[40:], y[40:]), model=model, recipe=recipe, keep_weights=True, draws=2
     )
     with (
-        mock.patch("gemtheory.harness.preparation.stack_width", return_value=None),
-        mock.patch("gemtheory.training.convolutions.WINOGRAD_CHANNEL_PAIRS", 1),
+        mock.patch("gemtheory.learners.network.execution.stack_width", return_value=None),
+        mock.patch("gemtheory.learners.network.convolutions.WINOGRAD_CHANNEL_PAIRS", 1),
     ):
         runs = run(subject)
     assert_matches_plain_loop(
@@ -235,8 +234,7 @@ def first_epoch(augmentation, objective=None):
     )  # an image's shade is its class
     data = gt.data.Arrays(images, np.arange(16), images + 1, np.arange(16), images=True)
     subject = image_study(data, 16, augmentation, objectives={"one": objective or gt.ERM()})
-    job = prepare(subject, data.open(), torch.device("cpu")).jobs["one"]
-    return [parts[0] for parts in Training(job, np.zeros((1, 3), int), torch.device("cpu")).feed.epoch(0)]
+    return [parts[0] for parts in started(subject, "one").feed.epoch(0)]
 
 
 @pytest.mark.parametrize("mixing", ["mixup", "cutmix"])

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import gemtheory as gt
-from gemtheory.training import winograd
-from gemtheory.training.population import Single
+from gemtheory.learners.network import winograd
+from gemtheory.learners.network.plain import Plain
 
 # Parameters with 100 and 10 classes, multiply-accumulates, convolutions and BatchNorm layers.
 SIZES = {
@@ -63,7 +63,7 @@ def test_depthwise_layers_get_he_variance_by_output_channels():
 def test_a_single_networks_faster_layout_changes_no_gradient():
     torch.manual_seed(0)
     model, x = gt.models.build("shufflev2", 3).double(), torch.randn(3, 3, 16, 16, dtype=torch.float64)
-    single = Single(copy.deepcopy(model), torch.device("cpu"), channels_last=True)
+    single = Plain(copy.deepcopy(model), torch.device("cpu"), channels_last=True)
     expected = torch.autograd.grad(model(x).sin().sum(), list(model.parameters()))
     torch.testing.assert_close(single.gradients([lambda: single(x[None]).sin().sum()]), list(expected))
 
@@ -83,7 +83,7 @@ def test_a_single_networks_faster_layout_changes_no_gradient():
 def test_a_wide_convolution_keeps_its_outputs_and_gradients(sides, options, by_winograd):
     torch.manual_seed(0)
     layer = nn.Conv2d(128, 256, 3, padding=1, **options).double()
-    single = Single(copy.deepcopy(layer), torch.device("cpu"), channels_last=True)
+    single = Plain(copy.deepcopy(layer), torch.device("cpu"), channels_last=True)
     x = torch.randn(3, 128, *sides, dtype=torch.float64, requires_grad=True)
     with mock.patch.object(winograd, "convolve", wraps=winograd.convolve) as convolve:
         ours, expected = (
@@ -104,7 +104,7 @@ def test_winograds_convolution_rounds_about_as_little_as_the_direct_one():
 def test_a_strided_depthwise_layer_keeps_its_gradients_in_bfloat16():
     torch.manual_seed(0)
     model, x = nn.Sequential(nn.Conv2d(3, 8, 1), nn.Conv2d(8, 8, 3, 2, 1, groups=8)), torch.randn(4, 3, 8, 8)
-    single = Single(copy.deepcopy(model), torch.device("cpu"), channels_last=True, bfloat16=True)
+    single = Plain(copy.deepcopy(model), torch.device("cpu"), channels_last=True, bfloat16=True)
     with torch.autocast("cpu"):
         y = single(x[None])
     expected = torch.autograd.grad(model(x).square().sum(), list(model.parameters()))

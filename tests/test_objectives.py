@@ -9,8 +9,8 @@ from helpers import assert_matches_plain_loop, assert_same_runs, dropout_mlp, ru
 from torch import nn
 
 import gemtheory as gt
-from gemtheory.objectives import Batch
-from gemtheory.tasks import Task
+from gemtheory.measuring.tasks import Task
+from gemtheory.study.objectives import Batch
 
 
 def shift(x):

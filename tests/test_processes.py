@@ -140,7 +140,7 @@ def test_runs_that_always_crash_fail_alone(tmp_path):
 
 
 def test_each_worker_gets_its_share_of_the_threads(tmp_path, monkeypatch):
-    monkeypatch.setattr("gemtheory.harness.run.cores", lambda: 2)
+    monkeypatch.setattr("gemtheory.runner.command.cores", lambda: 2)
 
     def model(folder=str(tmp_path)):
         if torch.initial_seed() > 99:
@@ -157,7 +157,7 @@ def test_each_worker_gets_its_share_of_the_threads(tmp_path, monkeypatch):
 
 
 def test_workers_lease_different_cards(tmp_path):
-    code = "from gemtheory.harness.devices import worker_slot; print(worker_slot(), flush=True); input()"
+    code = "from gemtheory.runner.devices import worker_slot; print(worker_slot(), flush=True); input()"
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": os.environ | {"TMPDIR": str(tmp_path)}}
     with (
         subprocess.Popen([sys.executable, "-c", code], **options) as a,
@@ -211,7 +211,7 @@ def mounted(folder, size):
 
 
 def test_a_really_full_disk_and_a_really_read_only_store(tmp_path, monkeypatch):
-    from gemtheory.harness.collection import Collector
+    from gemtheory.runner.collection import Collector
 
     expected, take = run(study()), Collector.take
     with mounted(tmp_path / "disk", "256k") as disk:

@@ -39,6 +39,6 @@ def test_two_gloo_processes_give_what_one_does():
 
 
 def test_micro_batches_and_measuring_in_batches_of_two(monkeypatch):
-    monkeypatch.setattr("gemtheory.harness.execution.MEASURING_BYTES", {"cpu": 0})
+    monkeypatch.setattr("gemtheory.learners.network.execution.MEASURING_BYTES", {"cpu": 0})
     known = on_two_ranks.STUDIES[0]
     assert_known_answers(run(replace(known, recipe=replace(known.recipe, micro_batches=2))))

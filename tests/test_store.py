@@ -16,26 +16,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 import gemtheory as gt
-from gemtheory.harness import worker
-from gemtheory.harness.progress import Progress
+from gemtheory.runner import worker
+from gemtheory.runner.progress import Progress
 from gemtheory.store import archives
-from gemtheory.training.loop import Training
 
 PAIR = {"erm": gt.ERM(), "gem": gt.GEM()}
 FORMAT_1 = Path(__file__).parent / "stores" / "format-1"
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """Every member that starts training."""
-    members, start = [], Training.__init__
-
-    def spy(self, job, rows, *arguments):
-        members.extend(map(tuple, rows.tolist()))
-        start(self, job, rows, *arguments)
-
-    monkeypatch.setattr(Training, "__init__", spy)
-    return members
 
 
 def test_only_what_is_missing_is_trained(trained):
@@ -53,10 +39,8 @@ def test_only_what_is_missing_is_trained(trained):
 def test_names_stay_out_of_the_key(trained):
     run(study(), "store")
     trained.clear()
-    assert (
-        len(run(study(name="other", model=lambda: mlp(), objectives={"a": gt.ERM(), "b": gt.ERM()}), "store")) == 8
-        and not trained
-    )
+    assert len(run(study(name="other", objectives={"a": gt.ERM(), "b": gt.ERM()}), "store")) == 8
+    assert not trained
 
 
 def network(activation=torch.tanh, scale=1.0, rate=0.1, constant=2.0, captured=None):
@@ -211,9 +195,9 @@ def stop_after(steps, monkeypatch):
     """As if Ctrl-C came after that many steps."""
     import signal
 
-    from gemtheory.training.optimizer import Optimizer
+    from gemtheory.learners.network.stack_optimizer import StackOptimizer
 
-    step, count = Optimizer.step, []
+    step, count = StackOptimizer.step, []
 
     def counting(self, *arguments):
         step(self, *arguments)
@@ -221,7 +205,7 @@ def stop_after(steps, monkeypatch):
         if len(count) == steps:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Optimizer, "step", counting)
+    monkeypatch.setattr(StackOptimizer, "step", counting)
     monkeypatch.setattr(worker, "HEARTBEAT_SECONDS", -1)
     return count
 

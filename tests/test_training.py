@@ -18,16 +18,16 @@ from helpers import (
     kept_state,
     mlp,
     run,
+    started,
     study,
 )
 from torch import nn, optim
 
 import gemtheory as gt
-from gemtheory.harness import execution
+from gemtheory.learners.network import compiled, execution
+from gemtheory.learners.network.stack_optimizer import StackOptimizer, TraceableOptimizer
+from gemtheory.learners.network.step import StackedStep
 from gemtheory.seeds import derive
-from gemtheory.training import compiled
-from gemtheory.training.optimizer import TraceableOptimizer
-from gemtheory.training.step import Step
 
 EXACT = gt.Recipe(lr=0.05, epochs=4, batch_size=16, precision="float64")
 
@@ -227,7 +227,7 @@ def test_a_network_too_large_to_stack_is_compiled_alone_where_that_pays(monkeypa
 
 
 def test_a_machine_without_a_compiler_trains_all_the_same(tmp_path):
-    code = "from gemtheory.harness import execution; execution.COMPILE_SECONDS = -1; from helpers import *; run(study(), 'store')"
+    code = "from gemtheory.learners.network import execution; execution.COMPILE_SECONDS = -1; from helpers import *; run(study(), 'store')"
     environment = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "empty")}
     finished = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
     assert "training without compilation" in finished.stderr
@@ -236,7 +236,7 @@ def test_a_machine_without_a_compiler_trains_all_the_same(tmp_path):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_the_optimiser_that_is_compiled_matches_a_plain_loop(name, monkeypatch):
-    monkeypatch.setattr(Step, "optimizer_type", TraceableOptimizer)
+    monkeypatch.setattr(StackedStep, "optimizer_type", TraceableOptimizer)
     monkeypatch.setattr(
         gt.Recipe, "learning_rate", lambda *a, rate=gt.Recipe.learning_rate: torch.tensor(rate(*a), dtype=float)
     )
@@ -287,7 +287,7 @@ def test_a_run_does_not_depend_on_its_neighbours_or_the_width(settings):
 
 
 def test_stacked_dropout_is_dropout():
-    from gemtheory.training.member_ops import MemberOps
+    from gemtheory.learners.network.member_ops import MemberOps
 
     def masks(key):
         with MemberOps(key):
@@ -380,24 +380,22 @@ def test_bfloat16_is_close_to_float32():
 
 
 def test_float32_products_keep_every_bit():
-    from gemtheory.training.processor import training_settings
+    from gemtheory.runner.torch_settings import fastest_libraries
 
     a, b = torch.randn(4, 96, 300), torch.randn(4, 300, 64)
-    with training_settings(1):
+    with fastest_libraries(torch.device("cpu"), True):
         assert ((a @ b).double() - a.double() @ b.double()).abs().max() < 2e-4  # bfloat16 would err by 0.1
 
 
 def test_running_out_of_memory_narrows_the_stack(monkeypatch):
-    from gemtheory.training.optimizer import Optimizer
-
-    expected, step = run(study(draws=7)), Optimizer.step
+    expected, step = run(study(draws=7)), StackOptimizer.step
 
     def small_card(self, *arguments):
         if self.population.size > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
         step(self, *arguments)
 
-    monkeypatch.setattr(Optimizer, "step", small_card)
+    monkeypatch.setattr(StackOptimizer, "step", small_card)
     assert_same_runs(run(study(draws=7)), expected)
 
     monkeypatch.setattr(execution, "COMPILE_SECONDS", -1)  # the last run is then padded to a stack of three
@@ -407,9 +405,6 @@ def test_running_out_of_memory_narrows_the_stack(monkeypatch):
 
 def test_no_step_reads_a_value_back_from_the_device():
     from torch.utils._python_dispatch import TorchDispatchMode
-
-    from gemtheory.harness.preparation import prepare
-    from gemtheory.training.loop import Training
 
     class Spy(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
@@ -423,8 +418,8 @@ def test_no_step_reads_a_value_back_from_the_device():
     subject = study(
         data=data, model=gt.models.factory("cnn", num_classes=2, size=8), recipe=recipe, objectives=objectives
     )
-    for job in prepare(subject, data.open(), torch.device("cpu"), width=2).jobs.values():
-        training, seen = Training(job, np.array([[0, 0, 0], [1, 0, 0]]), torch.device("cpu")), set()
+    for arm in objectives:
+        training, seen = started(subject, arm, 2, width=2), set()
         with Spy():
-            list(training.steps())
+            list(training.steps(None))
         assert "_fused_adam_" in seen and not seen & {"_local_scalar_dense", "nonzero", "masked_select", "equal"}

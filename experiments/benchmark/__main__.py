@@ -71,7 +71,6 @@ def full_network(model: str, cifar: Path) -> dict[str, float]:
 def matrix_peak() -> float:
     """The best float32 flops of all cores on large products, through torch's fastest route."""
     import torch
-
     from gemtheory.training.processor import training_settings
 
     best, left, right = 0.0, torch.randn(2048, 2048), torch.randn(2048, 2048)

@@ -1,19 +1,26 @@
 """A user's own arrays."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gemtheory.data.examples import Examples
-from gemtheory.data.sampling import Images, PoolSampler, PoolSource, Sampler
+import numpy as np
+
+from gemtheory.data.examples import Examples, as_array, group_numbers
+from gemtheory.data.nested import example_shapes
+from gemtheory.data.pools import PoolSampler, PoolSource
+from gemtheory.data.sampling import Images, Sampler
 from gemtheory.errors import InputError
+from gemtheory.sharing import shared
 
 
 @dataclass(frozen=True, eq=False)
 class Arrays(PoolSource):
     """NumPy arrays, tensors or pandas objects, one row for each example. Values reach the model as they are.
 
-    With `images`, inputs are 8-bit [N, C, H, W], scaled to [0, 1] and open to augmentation. A `symmetry` maps arrays
-    (x, y) to their mirror images; D and training then use either with equal odds, which bounds B from below.
+    Inputs may be a dict of arrays, which the model gets as keywords, or a tuple, which it gets in order. With `images`
+    they are 8-bit [N, C, H, W], scaled to [0, 1] and open to augmentation. `groups` is a pair of arrays that name the
+    group, such as the patient, of each training and each test example. A `symmetry` maps arrays (x, y) to their mirror
+    images; D and training then use either with equal odds, which bounds B from below.
     """
 
     x_train: Any = field(repr=False)
@@ -21,6 +28,7 @@ class Arrays(PoolSource):
     x_test: Any = field(repr=False)
     y_test: Any = field(repr=False)
     images: bool = field(default=False, kw_only=True)
+    groups: Any = field(default=None, kw_only=True, repr=False)
     symmetry: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -28,27 +36,66 @@ class Arrays(PoolSource):
         self.open()
 
     def open(self) -> Sampler:
-        train = Examples.checked(self.x_train, self.y_train, "x_train", "y_train")
-        test = Examples.checked(self._in_training_order(self.x_test), self.y_test, "x_test", "y_test")
-        x_train: Any = train.inputs
-        x_test: Any = test.inputs
-        if x_train.shape[1:] != x_test.shape[1:] or train.targets[0].size != test.targets[0].size:
-            raise InputError(
-                f"training examples have shapes {x_train.shape[1:]} and {train.targets.shape[1:]}, but test examples "
-                f"{x_test.shape[1:]} and {test.targets.shape[1:]}"
-            )
-        if (train.targets.dtype.kind in "US") != (test.targets.dtype.kind in "US"):
-            raise InputError("one of y_train and y_test holds text, and the other numbers")
-        if self.images and not (
-            x_train.dtype == x_test.dtype == "uint8" and x_train.ndim == 4 and x_train.shape[1] <= 4
-        ):
-            raise InputError(f"images must be uint8 of shape (N, C, H, W), not {x_train.dtype} {x_train.shape}")
-        return PoolSampler(self, train, test, Images((0.0,), (1.0,)) if self.images else None, symmetry=self.symmetry)
+        train, test = with_groups(*_checked(self.x_train, self.y_train, self.x_test, self.y_test), self.groups)
+        if self.images and not all(_are_images(examples.inputs) for examples in (train, test)):
+            kind = getattr(train.inputs, "dtype", type(train.inputs).__name__)
+            raise InputError(f"images must be uint8 of shape (N, C, H, W), not {kind} {example_shapes(train.inputs)}")
+        images = Images((0.0,), (1.0,)) if self.images else None
+        sampler = PoolSampler(self, train, test, images, symmetry=self.symmetry)
+        if hasattr(self.x_train, "columns"):
+            sampler.columns = list(self.x_train.columns)
+        return sampler
 
-    def _in_training_order(self, x_test: Any) -> Any:
-        """Two data frames are matched by column name."""
-        if not (hasattr(x_test, "columns") and hasattr(self.x_train, "columns")):
-            return x_test
-        if unmatched := set(x_test.columns) ^ set(self.x_train.columns):
-            raise InputError(f"only one of x_train and x_test has the columns {sorted(map(str, unmatched))}")
-        return x_test if list(x_test.columns) == list(self.x_train.columns) else x_test[list(self.x_train.columns)]
+
+@shared
+def with_groups(train: Examples, test: Examples, groups: Any) -> tuple[Examples, Examples]:
+    """`groups` is None, a pair of arrays, or one array for the training examples followed by the test examples."""
+    if groups is None:
+        return train, test
+    if not (isinstance(groups, tuple | list) and len(groups) == 2):
+        whole = as_array(groups, "groups", text_allowed=True)
+        if len(whole) != len(train) + len(test):
+            raise InputError("groups must be a pair: the group of each training example, and of each test example")
+        groups = whole[: len(train)], whole[len(train) :]
+    in_both = np.intersect1d(*(as_array(side, "groups", text_allowed=True) for side in groups))
+    if len(in_both):
+        raise InputError(
+            f"{len(in_both):,} groups, such as {in_both[0].item()!r}, have both training and test examples, which "
+            "understates the gap; split the data by group, as gt.data.Table does"
+        )
+    return (
+        replace(train, groups=group_numbers(groups[0], "groups[0]", len(train))),
+        replace(test, groups=group_numbers(groups[1], "groups[1]", len(test))),
+    )
+
+
+@shared
+def _checked(x_train: Any, y_train: Any, x_test: Any, y_test: Any) -> tuple[Examples, Examples]:
+    train = Examples.checked(x_train, y_train, "x_train", "y_train")
+    test = Examples.checked(_in_order_of(x_train, x_test), y_test, "x_test", "y_test")
+    check_alike(train, test, ("y_train", "y_test"))
+    return train, test
+
+
+def check_alike(train: Examples, test: Examples, target_names: tuple[str, str]) -> None:
+    shapes = [example_shapes(examples.inputs) if examples.in_memory else None for examples in (train, test)]
+    if (None not in shapes and shapes[0] != shapes[1]) or train.targets[0].size != test.targets[0].size:
+        raise InputError(
+            f"training examples have shapes {shapes[0]} and {list(train.targets.shape[1:])}, but test examples "
+            f"{shapes[1]} and {list(test.targets.shape[1:])}"
+        )
+    if (train.targets.dtype.kind in "US") != (test.targets.dtype.kind in "US"):
+        raise InputError(f"one of {' and '.join(target_names)} holds text, and the other numbers")
+
+
+def _in_order_of(x_train: Any, x_test: Any) -> Any:
+    """Two data frames are matched by column name."""
+    if not (hasattr(x_test, "columns") and hasattr(x_train, "columns")):
+        return x_test
+    if unmatched := set(x_test.columns) ^ set(x_train.columns):
+        raise InputError(f"only one of x_train and x_test has the columns {sorted(map(str, unmatched))}")
+    return x_test if list(x_test.columns) == list(x_train.columns) else x_test[list(x_train.columns)]
+
+
+def _are_images(inputs: Any) -> bool:
+    return isinstance(inputs, np.ndarray) and inputs.dtype == np.uint8 and inputs.ndim == 4 and inputs.shape[1] <= 4

@@ -1,32 +1,39 @@
 """Sources that make a fresh D and T for every draw."""
 
+import copy
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
-from gemtheory.data.examples import Examples, Symmetry
-from gemtheory.data.sampling import Draw, Sample, Sampler, Source
+from gemtheory.data.examples import Examples, Symmetry, classes_in, group_numbers
+from gemtheory.data.nested import leaves, map_leaves
+from gemtheory.data.sampling import BuiltInSource, Draw, Sample, Sampler
+from gemtheory.digests import rough_digest
 from gemtheory.errors import InputError
 from gemtheory.runs import Design
 from gemtheory.seeds import Purpose, derive, seed_globals, stream
 from gemtheory.settings import Positive, Weight
+from gemtheory.usercode.descriptions import describe
 
 Size = Annotated[int, Field(ge=2, le=10**8)]
 Make = Callable[[int, int], Examples]  # from a size and a key
+EXAMPLES_TO_FIND_CLASSES = 2000
+MAX_TOP_UPS = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Generator(Source):
+class Generator(BuiltInSource):
     """`sample(n, rng)` or `sample(n)` returns n independent examples as (x, y).
 
     The global generators of NumPy, torch and `random` are seeded for each call. `test_sample` gives T another law.
-    See `Arrays` for `symmetry`.
+    With `groups`, it returns (x, y, the group of each example), and only the groups need be independent. See `Arrays`
+    for dicts and tuples of inputs, and for `symmetry`.
     """
 
     sample: Callable[..., Any]
@@ -34,9 +41,13 @@ class Generator(Source):
     n_test: Size = 1000
     test_sample: Callable[..., Any] | None = None
     symmetry: Symmetry | None = None
+    groups: bool = field(default=False, kw_only=True)
 
     def open(self) -> Sampler:
-        train, test = (partial(_call, f, _takes_rng(f)) for f in (self.sample, self.test_sample or self.sample))
+        # Described before they are called, as a call may change what they hold.
+        functions = describe({"sample": self.sample, "test_sample": self.test_sample, "symmetry": self.symmetry})
+        laws = (self.sample, self.test_sample or self.sample)
+        train, test = (partial(_call, law, _takes_rng(law), self.groups) for law in laws)
         made = []
         for make, size in ((train, self.n_train), (test, self.n_test)):
             first, again, second = (make(size, int(derive(0, label))) for label in (0, 0, 1))
@@ -50,12 +61,11 @@ class Generator(Source):
                     "the data function gives the same examples in every draw; it must not set its own seed"
                 )
             made += [_coarse(first), _coarse(second)]
-        functions = {"sample": self.sample, "test_sample": self.test_sample, "symmetry": self.symmetry}
-        return FreshSampler(train, test, self.n_train, self.n_test, self.symmetry, functions | {"examples": made})
+        return FreshSampler(self, train, test, self.symmetry, functions | {"examples": made})
 
 
 @dataclass(frozen=True, eq=False)
-class Spirals(Source):
+class Spirals(BuiltInSource):
     """Two arms of radius 1, each the other's reflection through the centre, with Gaussian `noise` on both axes.
 
     Points are spread about evenly along an arm, and each label is a fair coin. `symmetric` trains with the reflection.
@@ -69,7 +79,7 @@ class Spirals(Source):
 
     def open(self) -> Sampler:
         symmetry = _reflect if self.symmetric else None
-        return FreshSampler(self._make, self._make, self.n_train, self.n_test, symmetry, {"spirals": self})
+        return FreshSampler(self, self._make, self._make, symmetry, {"spirals": self})
 
     def sample(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         labels, radius = rng.integers(2, size=n), np.sqrt(rng.random(n, np.float32))
@@ -91,10 +101,22 @@ def grid(extent: float = 1.25, points: int = 101) -> np.ndarray:
 
 
 class FreshSampler(Sampler):
-    def __init__(self, train: Make, test: Make, n: int, m: int, symmetry: Symmetry | None, law: dict[str, Any]) -> None:
+    def __init__(
+        self, source: Generator | Spirals, train: Make, test: Make, symmetry: Symmetry | None, law: dict[str, Any]
+    ) -> None:
         self.make_train, self.make_test, self.symmetry, self.law = train, test, symmetry, law
-        self.train_rows, self.test_rows, self.symmetric = np.arange(n), np.arange(m), symmetry is not None
-        self.design = Design("fresh", False, n, m)
+        self.train_rows, self.test_rows = np.arange(source.n_train), np.arange(source.n_test)
+        self.symmetric, self.validation_size = symmetry is not None, source.validation_size(source.n_train)
+        self.design = Design("fresh", False, source.n_train, source.n_test, notices=tuple(source.noise_notices()))
+        if self.validation_size:
+            self.law |= {"validation": self.validation_size}
+        if source.label_noise:
+            self.law |= {"label_noise": source.label_noise}
+            classes = classes_in(train(max(source.n_train, EXAMPLES_TO_FIND_CLASSES), 0).targets, "label_noise")
+            self.make_train = partial(_with_label_noise, train, source.label_noise, classes)
+        if isinstance(source, Generator) and source.groups:
+            in_train, in_test = (len(np.unique(np.asarray(sample.examples.groups))) for sample in self.draw(0, 0))
+            self.design = replace(self.design, train_groups=in_train, test_groups=in_test)
 
     def draw(self, root_seed: int, draw: int) -> Draw:
         train_key, test_key = (int(stream(root_seed, p, draw)) for p in (Purpose.TRAIN_DATA, Purpose.TEST_DATA))
@@ -104,8 +126,34 @@ class FreshSampler(Sampler):
             train = Sample(train.examples.with_mirrors(self.symmetry), 2 * train.rows + flips.astype(np.int64))
         return Draw(train, Sample(self.make_test(len(self.test_rows), test_key), self.test_rows))
 
+    def validation(self, root_seed: int, draw: int) -> Sample:
+        key = int(stream(root_seed, Purpose.VALIDATION_DATA, draw))
+        return Sample(self.make_train(self.validation_size, key), np.arange(self.validation_size))
+
+    def without_label(self, ignored: int) -> Sampler:
+        labelled = copy.copy(self)
+        labelled.make_train = partial(_only_labelled, self.make_train, ignored)
+        labelled.make_test = partial(_only_labelled, self.make_test, ignored)
+        labelled.law = self.law | {"ignored": ignored}
+        return labelled
+
     def identity(self) -> dict[str, Any]:
         return self.law | {"n_train": len(self.train_rows), "n_test": len(self.test_rows)}
+
+
+def _with_label_noise(make: Make, share: float, classes: np.ndarray, n: int, key: int) -> Examples:
+    return make(n, key).with_label_noise(share, classes, int(derive(key, Purpose.LABEL_NOISE)))
+
+
+def _only_labelled(make: Make, ignored: int, n: int, key: int) -> Examples:
+    """Further examples take the place of those that have no label but `ignored`."""
+    parts: list[Examples] = []
+    for attempt in range(MAX_TOP_UPS):
+        made = make(n, int(derive(key, attempt)) if attempt else key)
+        parts.append(made.take(np.flatnonzero(made.has_label_other_than(ignored))))
+        if sum(map(len, parts)) >= n:
+            return Examples.joined(parts).take(np.arange(n))
+    raise InputError(f"the data function gives hardly any label other than {ignored}")
 
 
 def _takes_rng(function: Callable[..., Any]) -> bool | str:
@@ -116,34 +164,33 @@ def _takes_rng(function: Callable[..., Any]) -> bool | str:
     return any(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
 
 
-def _call(function: Callable[..., Any], takes_rng: bool | str, n: int, key: int) -> Examples:
+def _call(function: Callable[..., Any], takes_rng: bool | str, grouped: bool, n: int, key: int) -> Examples:
     seed_globals(key)
-    rng = np.random.default_rng(key)
-    made = function(n, rng=rng) if takes_rng == "rng" else function(n, rng) if takes_rng else function(n)
-    if not isinstance(made, tuple | list) or len(made) != 2:
-        raise InputError(f"the data function must return a pair (x, y), not {type(made).__name__}")
+    if takes_rng == "rng":
+        made = function(n, rng=np.random.default_rng(key))
+    elif takes_rng:
+        made = function(n, np.random.default_rng(key))
+    else:
+        made = function(n)
+    if not isinstance(made, tuple | list) or len(made) != (3 if grouped else 2):
+        got = f"{len(made)} values" if isinstance(made, tuple | list) else type(made).__name__
+        raise InputError(f"the data function must return a pair (x, y), or (x, y, groups) if groups=True, not {got}")
     examples = Examples.checked(made[0], made[1], "the data function's x", "its y")
     if len(examples) != n:
         raise InputError(f"the data function was asked for {n} examples and gave {len(examples)}")
     # The function may fill the same arrays again on its next call.
-    return Examples(np.array(examples.inputs), np.array(examples.targets))
+    groups = group_numbers(made[2], "the data function's groups", n) if grouped else None
+    return Examples(map_leaves(np.array, examples.inputs), np.array(examples.targets), groups=groups)
 
 
 def _varies(examples: Examples) -> bool:
-    inputs = np.asarray(examples.inputs)
-    return bool((inputs != inputs[0]).any())
+    return any((part != part[0]).any() for part in leaves(examples.inputs))
 
 
 def _coarse(examples: Examples) -> list[Any]:
-    """A summary that an edit to the law changes, but another processor's last bit of a sine does not."""
-    summary: list[Any] = []
-    for values in (np.asarray(examples.inputs), examples.targets):
-        if values.dtype.kind in "US":
-            summary.append(values)
-        else:
-            weights = 1 + derive(0, np.arange(values.size)) / 2.0**64
-            summary += [values.shape, *(f"{weights @ v.ravel():.4e}" for v in (values.clip(min=0), values.clip(max=0)))]
-    return summary
+    """A summary that shows a change in a file that the law reads, but not another processor's last bit of a sine."""
+    arrays = [*leaves(examples.inputs), examples.targets]
+    return [values if values.dtype.kind in "US" else rough_digest(values) for values in arrays]
 
 
 def _reflect(points: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

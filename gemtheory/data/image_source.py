@@ -14,7 +14,8 @@ import numpy as np
 from gemtheory.data.backbones import IMAGENET_MEAN, IMAGENET_STD
 from gemtheory.data.examples import IN_MEMORY_BYTES, Examples
 from gemtheory.data.features import frozen_features
-from gemtheory.data.sampling import Images, PoolSampler, PoolSource, Sampler
+from gemtheory.data.pools import PoolSampler, PoolSource
+from gemtheory.data.sampling import Images, Sampler
 from gemtheory.digests import digest
 from gemtheory.errors import InputError, first_line
 from gemtheory.files import cache_folder

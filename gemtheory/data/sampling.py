@@ -1,23 +1,24 @@
-"""How each draw gets its training set D and test set T."""
+"""What a source of data is: how each draw gets its training set D, its test set T and its validation sample."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from numbers import Integral, Real
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field
 
 from gemtheory.data.examples import Examples
 from gemtheory.errors import InputError
 from gemtheory.runs import Design
-from gemtheory.seeds import Purpose, stream
-from gemtheory.settings import Count, Portion, Settings
+from gemtheory.settings import Settings
 
 
 class Sample(NamedTuple):
     examples: Examples
     rows: np.ndarray
+    source_rows: np.ndarray | None = None  # where each of `rows` lies in the user's table or test set
 
 
 class Draw(NamedTuple):
@@ -34,12 +35,16 @@ class Images:
 
 
 class Sampler(ABC):
-    """An opened source. It holds its data, and is what workers get."""
+    """An opened source. It holds its data, and is what workers get. Every draw has samples of the same sizes."""
 
     design: Design
     images: Images | None = None
     classes: int | None = None  # if the data set states their number
+    class_names: Sequence[str] | None = None  # of the labels 0, 1, …, if the source numbered the classes itself
+    columns: Sequence[Any] | None = None  # the features' names, if an estimator should get them in a data frame
+    loss: str | None = None  # for a study that names none, if the source knows what its targets are
     symmetric: bool = False  # if so, `row ^ 1` is the mirror image of `row`
+    validation_size: int = 0
 
     @abstractmethod
     def draw(self, root_seed: int, draw: int) -> Draw: ...
@@ -47,6 +52,18 @@ class Sampler(ABC):
     @abstractmethod
     def identity(self) -> dict[str, Any]:
         """All that determines the draws."""
+
+    def validation(self, root_seed: int, draw: int) -> Sample:
+        """A sample that shares no example, and no group, with the draw's D and T."""
+        raise InputError("this source has no validation sample")
+
+    def without_label(self, ignored: int) -> "Sampler":
+        """The same source without the examples that have no label but `ignored`."""
+        raise InputError(f"some examples have no label but {ignored}; leave them out of the data")
+
+    def noting(self, notice: str) -> Self:
+        self.design = replace(self.design, notices=(*self.design.notices, notice))
+        return self
 
 
 class Source(Settings, ABC):
@@ -60,85 +77,29 @@ class Source(Settings, ABC):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class PoolSource(Source):
-    """A finite training pool and one shared test set. With no size given, D is the whole pool in every draw."""
+class BuiltInSource(Source):
+    """The settings that every source in `gt.data` takes."""
 
-    n_train: Count | None = None  # drawn without replacement
-    fraction: Portion | None = None  # of each class
-    imbalance: Literal["long_tail", "step"] | None = None
-    imbalance_factor: Portion = 0.1  # the smallest class over the largest
-    fixed: bool = False  # one subset for all draws, as in the paper
-    n_test: Count | None = None  # a fixed random part of the test set
+    validation: Any = None  # a count, or a share
+    label_noise: Annotated[float, Field(ge=0, lt=1)] = 0.0  # in D and the validation sample; T keeps its labels
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.n_train and (self.fraction or self.imbalance):
-            raise InputError("n_train draws regardless of class, so it cannot go with fraction or imbalance")
+        size: Any = self.validation
+        is_count = isinstance(size, Integral) and size >= 2
+        if not (size is None or is_count or (isinstance(size, Real) and 0 < float(size) < 1)):
+            raise InputError(f"validation must be a count of at least 2, or a share between 0 and 1, not {size!r:.40}")
 
-    def class_counts(self, sizes: np.ndarray) -> np.ndarray:
-        """How many examples D takes of each class, given how many the pool has."""
-        kept, ranks = np.rint(sizes * (self.fraction or 1)).astype(int), range(len(sizes))
-        if self.imbalance == "long_tail":
-            shares = [self.imbalance_factor ** (rank / max(len(sizes) - 1, 1)) for rank in ranks]
-        else:
-            shares = [self.imbalance_factor if self.imbalance and rank >= len(sizes) // 2 else 1 for rank in ranks]
-        return np.array([math.floor(count * share) for count, share in zip(kept.tolist(), shares, strict=True)])
+    def validation_size(self, whole: int) -> int:
+        """The number of validation examples, where a share is one of `whole` examples."""
+        if self.validation is None:
+            return 0
+        return int(self.validation) if self.validation >= 1 else max(round(self.validation * whole), 2)
 
-
-class PoolSampler(Sampler):
-    def __init__(
-        self,
-        source: PoolSource,
-        train: Examples,
-        test: Examples,
-        images: Images | None = None,
-        classes: int | None = None,
-        symmetry: Callable[..., Any] | None = None,
-    ) -> None:
-        self.images, self.classes, self.symmetric = images, classes, symmetry is not None
-        self.pool_size, self.strata = len(train), _strata(source, train)
-        n, m = sum(count for _, count in self.strata), source.n_test or len(test)
-        for name, wanted, available in (("n_train", n, len(train)), ("n_test", m, len(test))):
-            if not 2 <= wanted <= available:
-                raise InputError(
-                    f"{name} comes to {wanted:,}; it must be from 2 to the {available:,} examples there are"
-                )
-        self.train, self.test = train.with_mirrors(symmetry) if symmetry else train, test
-        self.test_rows = np.sort(np.random.default_rng(0).permutation(len(test))[:m])
-        self.fixed = source.fixed or (n == len(train) and not symmetry)
-        self.design = Design("fixed" if self.fixed else "pool", True, n, m, len(train))
-
-    def draw(self, root_seed: int, draw: int) -> Draw:
-        rng = np.random.default_rng(int(stream(root_seed, Purpose.TRAIN_DATA, 0 if self.fixed else draw)))
-        if self.design.n == self.pool_size:
-            rows = np.arange(self.pool_size)
-        else:
-            rows = rng.permutation(np.concatenate([rng.choice(*stratum, replace=False) for stratum in self.strata]))
-        if self.symmetric:
-            rows = 2 * rows + rng.integers(2, size=len(rows))
-        return Draw(Sample(self.train, rows), Sample(self.test, self.test_rows))
-
-    def identity(self) -> dict[str, Any]:
-        counts = [count for _, count in self.strata]
-        sizes = {
-            "n_train": counts if len(counts) > 1 else counts[0],
-            "n_test": len(self.test_rows),
-            "fixed": self.fixed,
-        }
-        return {"train": self.train.digest, "test": self.test.digest, "images": self.images, **sizes}
-
-    def noting(self, notice: str) -> "PoolSampler":
-        self.design = replace(self.design, notices=(*self.design.notices, notice))
-        return self
-
-
-def _strata(source: PoolSource, train: Examples) -> list[tuple[np.ndarray, int]]:
-    """Groups of rows, each with the number that a draw takes from it."""
-    if not (source.fraction or source.imbalance):
-        return [(np.arange(len(train)), source.n_train or len(train))]
-    labels = train.targets.reshape(-1)
-    if len(labels) != len(train) or (labels.dtype.kind == "f" and (labels != np.rint(labels)).any()):
-        raise InputError("fraction and imbalance need one class label for each example; use n_train")
-    sizes = np.unique(labels, return_counts=True)[1]
-    groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
-    return list(zip(groups, source.class_counts(sizes).tolist(), strict=True))
+    def noise_notices(self) -> list[str]:
+        if not self.label_noise:
+            return []
+        return [
+            f"{100 * self.label_noise:g}% of the training labels were changed at random, and no test label was, so D "
+            "and T follow different laws."
+        ]

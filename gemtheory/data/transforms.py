@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from gemtheory.data.augmentation import Augmentation
 from gemtheory.data.examples import Stream
+from gemtheory.data.nested import is_nested, map_leaves
 from gemtheory.data.sampling import Images
 from gemtheory.errors import InputError, require
-from gemtheory.recipe import Augmentation
 from gemtheory.seeds import seed_globals
 
 Transform = Callable[[Any], Any]
@@ -98,16 +99,18 @@ def pixels_of(image: Image.Image) -> Tensor:
     return pixels[None] if pixels.ndim == 2 else pixels.permute(2, 0, 1)
 
 
-class PerImage(torch.utils.data.Dataset[Tensor]):
+class PerImage(torch.utils.data.Dataset[Any]):
     """Inputs by (row, key). The key seeds the transform, so no loader's worker count changes a result."""
 
     def __init__(self, inputs: np.ndarray | Stream, transform: Transform | None) -> None:
         self.inputs, self.transform = inputs, transform
 
-    def __getitem__(self, row_and_key: Any) -> Tensor:
+    def __getitem__(self, row_and_key: Any) -> Any:
         row, key = row_and_key
         seed_globals(key)
         item = self.inputs[row]
+        if is_nested(item):
+            return map_leaves(torch.as_tensor, item)
         if self.transform:
             if isinstance(item, np.ndarray):
                 item = Image.fromarray(item[0] if len(item) == 1 else item.transpose(1, 2, 0))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from inspect import signature
 from typing import Any
 
 from torch import nn
@@ -56,10 +57,19 @@ def build(name: str, num_classes: int = 100, **options: Any) -> nn.Module:
 
 
 def factory(name: str, **options: Any) -> Callable[..., nn.Module]:
-    """`build`, as a study's model."""
-    if _plain(name) in BUILT_IN:
+    """`build`, as a study's model. The study takes the input and output sizes that `options` lack from its data."""
+    if is_built_in(name):
         check_keywords(BUILT_IN[_plain(name)], options, "model")
     return partial(build, name=name, **options)
+
+
+def is_built_in(name: str) -> bool:
+    return _plain(name) in BUILT_IN
+
+
+def options_of(name: str) -> list[str]:
+    """The keywords that a built-in model takes."""
+    return list(signature(BUILT_IN[_plain(name)]).parameters) if is_built_in(name) else []
 
 
 def _plain(name: str) -> str:

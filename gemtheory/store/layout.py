@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from gemtheory.store.archives import Damaged, ResultFile
 FORMAT_VERSION = 1
 MARKER = "gemtheory-store.json"
 Manifest = dict[str, Any]
+Kind = Literal["studies", "sweeps"]
 
 
 class Store:
@@ -60,20 +61,21 @@ class Store:
             raise StoreError(f"{self.root} names the run key {key!r:.40}, which is not one")
         return self.root / "runs" / key
 
-    def study_folder(self, name: str) -> Path:
-        return self.root / "studies" / safe_name(name)
-
     def manifests(self, name: str) -> list[Manifest]:
         """Each way in which the study was run, oldest first."""
-        return [manifest for _, manifest in _manifests_in(self.study_folder(name))]
+        return [manifest for _, manifest in _manifests_in(self.root / "studies" / safe_name(name))]
+
+    def all_manifests(self, kind: Kind = "studies") -> Iterator[Manifest]:
+        """Those of one name come oldest first."""
+        return (manifest for folder in self.root.glob(f"{kind}/*") for _, manifest in _manifests_in(folder))
 
     def names(self) -> list[str]:
         """Of all studies, in the order in which they were first run."""
         firsts = [first for folder in self.root.glob("studies/*") for first in islice(_manifests_in(folder), 1)]
         return [manifest["name"] for _, manifest in sorted(firsts, key=lambda first: first[0])]
 
-    def record(self, manifest: Manifest) -> None:
-        folder = self.study_folder(manifest["name"])
+    def record(self, manifest: Manifest, kind: Kind = "studies") -> None:
+        folder = self.root / kind / safe_name(manifest["name"])
         stamp, latest = [(0, None), *_manifests_in(folder)][-1]
         if latest != json.loads(json.dumps(manifest)):
             stamp = max(time.time_ns(), stamp + 1)  # clocks can step back
@@ -82,6 +84,9 @@ class Store:
 
     def result_path(self, key: str, members: np.ndarray) -> Path:
         return self.runs_folder(key) / f"{stack_name(members)}.npz"
+
+    def has_results(self, key: str) -> bool:
+        return any(self.runs_folder(key).glob("[0-9]*.npz"))
 
     def results(self, key: str) -> tuple[list[ResultFile], list[Path]]:
         """The files that can be read, and those that are damaged."""
@@ -92,6 +97,11 @@ class Store:
             except Damaged:
                 damaged.append(path)
         return intact, damaged
+
+
+def folders_of(arm: dict[str, Any]) -> list[dict[str, Any]]:
+    """Where the runs of one of a manifest's arms lie: each folder's `key`, and perhaps the `places` of its measures."""
+    return [arm, *arm.get("also", ())]
 
 
 def safe_name(name: str) -> str:

@@ -22,7 +22,7 @@ def merge(sources: Iterable[str | PathLike[str]] | str | PathLike[str], into: st
             added += sum(
                 _merge_runs(source, target, f.name) for f in sorted(source.root.glob("runs/" + "[0-9a-f]" * 32))
             )
-            for path in source.root.glob("studies/*/[0-9]*.json"):
+            for path in (path for kind in ("studies", "sweeps") for path in source.root.glob(f"{kind}/*/[0-9]*.json")):
                 copy = target.root / path.relative_to(source.root)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("rb") as original, replacing(copy) as file:

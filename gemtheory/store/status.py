@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from os import PathLike
 
-from gemtheory.store.layout import Manifest, Store
-from gemtheory.store.loading import COUNTS, origins, runs_of, versions
+from gemtheory.store.layout import Manifest, Store, folders_of
+from gemtheory.store.loading import origins, runs_of
+from gemtheory.store.versions import COUNTS, versions
 from gemtheory.store.workspace import Workspace
 from gemtheory.tables import Printable, Table, counted
 
@@ -39,7 +40,8 @@ def status(store: str | PathLike[str]) -> Status:
     opened, rows, notes = Store.existing(store), [], []
     for name in opened.names():
         *older, latest = versions(opened, name)
-        notes += [f"{name} also has {counted(len(older), 'earlier version')}."] * bool(older)
+        if older:
+            notes.append(f"{name} also has {counted(len(older), 'earlier version')}.")
         for objective in latest["objectives"]:
             progress, messages = _progress(opened, latest, objective)
             rows.append(progress)
@@ -55,7 +57,8 @@ def _progress(store: Store, manifest: Manifest, name: str) -> tuple[Progress, li
     def wanted(member: tuple[int, ...]) -> bool:
         return all(index < size for index, size in zip(member, shape, strict=True))
 
-    done = {member for file in store.results(objective["key"])[0] for member in file.members if wanted(member)}
+    files = [file for folder in folders_of(objective) for file in store.results(folder["key"])[0]]
+    done = {member for file in files for member in file.members if wanted(member)}
     diverged = (
         int(runs_of(store, manifest | {"objectives": {name: objective}}, hold=False).diverged.sum()) if done else 0
     )

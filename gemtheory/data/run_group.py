@@ -1,0 +1,52 @@
+"""The runs that are fitted together, with their samples and their random streams."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gemtheory.data.loading import InputFormat, Loader
+from gemtheory.data.sampling import Sampler
+from gemtheory.ranks import ALONE, Ranks
+from gemtheory.seeds import Purpose, stream
+
+
+class RunGroup:
+    """`members` has a row (draw, seed, order) for each of R runs."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        root_seed: int,
+        members: np.ndarray,
+        form: InputFormat,
+        encode: Callable[[np.ndarray], Tensor],
+        device: torch.device,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        self.sampler, self.root_seed, self.members, self.device, self.ranks = sampler, root_seed, members, device, ranks
+        self.draws = members[:, 0].tolist()
+        drawn = {draw: sampler.draw(root_seed, draw) for draw in dict.fromkeys(self.draws)}
+        self.train = Loader([drawn[draw].train for draw in self.draws], form, encode, device)
+        self.test = Loader([drawn[draw].test for draw in self.draws], form, encode, device)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @cached_property
+    def validation(self) -> Loader | None:
+        if not self.sampler.validation_size:
+            return None
+        drawn = {draw: self.sampler.validation(self.root_seed, draw) for draw in dict.fromkeys(self.draws)}
+        return Loader([drawn[draw] for draw in self.draws], self.train.form, self.train.encode, self.device)
+
+    def keys(self, purpose: Purpose) -> np.ndarray:
+        """One key for each run. The batch orders of one seed share their initial weights."""
+        labels = self.members.T[:2] if purpose == Purpose.INITIALISATION else self.members.T
+        return stream(self.root_seed, purpose, *labels)
+
+    def seeds(self) -> list[int]:
+        """A number below 2³¹ for each run, as other libraries take for a seed."""
+        return (self.keys(Purpose.MODEL_NOISE) >> np.uint64(33)).tolist()

@@ -1,1 +1,0 @@
-"""From a `Study` to stored `Runs`: check, plan, dispatch."""

@@ -1,0 +1,112 @@
+"""Training batches: shuffled, augmented, shifted, and cut into parts for micro-batches and ranks."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gemtheory.data import transforms
+from gemtheory.data.loading import shifted
+from gemtheory.data.run_group import RunGroup
+from gemtheory.learners.network.model import Network
+from gemtheory.ranks import Ranks
+from gemtheory.seeds import Keys, Purpose, derive, permutations, seed_globals
+from gemtheory.study.recipe import Recipe
+
+STREAMS = (
+    Purpose.BATCH_ORDER,
+    Purpose.AUGMENTATION,
+    Purpose.MODEL_NOISE,
+    Purpose.SYMMETRY,
+    Purpose.SHIFT,
+    Purpose.MIXING,
+)
+
+
+class Part(NamedTuple):
+    """What one forward pass sees."""
+
+    inputs: Any  # a tensor [R, B, …], or a dict or tuple of them
+    shifted_inputs: Any
+    targets: Tensor
+    positions: Tensor
+    keys: Keys
+    weight: float  # of each example in the whole batch's mean
+
+
+class Feed:
+    def __init__(self, runs: RunGroup, network: Network, recipe: Recipe, shift: Any = None) -> None:
+        self.loader, self.augmentation, self.shift = runs.train, recipe.augmentation, shift
+        self.symmetric, images = runs.sampler.symmetric, network.input_format.images
+        self.keys = {purpose: runs.keys(purpose) for purpose in STREAMS}
+        self.transform = transforms.training_transform(self.augmentation, images) if images else None
+        self.crops_batches = self.transform is None and (self.augmentation.crop != "none" or self.augmentation.flip)
+        self.erase_and_mix = transforms.erase_and_mix(self.augmentation, (*network.task.output_shape, 1)[0])
+        edges = network.batch_edges(recipe, self.loader.rows.shape[1])
+        self.steps = [_cut(start, stop, recipe.micro_batches, runs.ranks) for start, stop in pairwise(edges)]
+
+    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[list[Part]]:
+        """This rank's parts of each step. All that is random is drawn here, so no step waits for the host."""
+        loader, n, steps = self.loader, self.loader.rows.shape[1], self.steps[first_step:]
+
+        def keys(purpose: Purpose, labels: np.ndarray) -> np.ndarray:
+            return derive(derive(self.keys[purpose], epoch)[:, None], labels)
+
+        order = permutations(derive(self.keys[Purpose.BATCH_ORDER], epoch), n)
+        if self.augmentation.repeats > 1:
+            order = order.repeat(self.augmentation.repeats, axis=1)[:, :n]
+        rows = loader.rows.take(order + n * np.arange(len(order))[:, None], mode="clip")
+        if self.symmetric:
+            rows ^= (keys(Purpose.SYMMETRY, np.arange(n)) >> np.uint64(63)).view(np.int64)
+        augmented = self.crops_batches or not loader.holds_in_memory(self.transform)
+        noise = (keys(Purpose.AUGMENTATION, np.arange(n)) >> np.uint64(1)).view(np.int64) if augmented else None
+        crop_noise = loader.to_device(noise) if self.crops_batches and noise is not None else None
+
+        parts = [part for step in steps for part, _ in step]
+        starts = np.array([part.start for part in parts], int)
+        model_keys = keys(Purpose.MODEL_NOISE, starts).T.copy()
+        device_keys = loader.to_device(model_keys.view(np.int64))
+        sources = [loader.raw_inputs(rows, noise, parts, self.transform), loader.targets(rows, parts)]
+        positions, batches = loader.to_device(order), zip(*sources, map(Keys, model_keys, device_keys), strict=True)
+        for step in steps:
+            fed = []
+            for (part, weight), (raw, targets, part_keys) in zip(step, batches, strict=False):
+                if crop_noise is not None:
+                    cropped = transforms.crop_and_flip(
+                        raw.flatten(0, 1), crop_noise[:, part].flatten(), self.augmentation
+                    )
+                    raw = cropped.unflatten(0, raw.shape[:2])
+                prepared = self._prepared(raw, targets, epoch, part.start)
+                fed.append(Part(*prepared, positions[:, part], part_keys, weight))
+            yield fed
+
+    def _prepared(self, raw: Any, targets: Tensor, epoch: int, start: int) -> tuple[Any, Any, Tensor]:
+        shift, distorted = self.shift, None
+        if shift is not None:
+            distorted = self.loader.model_inputs(shifted(shift, raw, derive(self.keys[Purpose.SHIFT], epoch, start)))
+        inputs = self.loader.model_inputs(raw)
+        if self.erase_and_mix is None:
+            return inputs, distorted, targets
+        keys = derive(self.keys[Purpose.MIXING], epoch, start)
+        inputs, mixed_targets = self._mixed(inputs, targets, keys)
+        return inputs, None if distorted is None else self._mixed(distorted, targets, keys)[0], mixed_targets
+
+    def _mixed(self, inputs: Tensor, targets: Tensor, keys: np.ndarray) -> tuple[Tensor, Tensor]:
+        assert self.erase_and_mix
+        results = []
+        for images, labels, key in zip(inputs, targets, keys, strict=True):
+            seed_globals(key)
+            results.append(self.erase_and_mix(images, labels))
+        images, labels = (torch.stack(parts) for parts in zip(*results, strict=True))
+        return images, labels.to(images.dtype) if labels.is_floating_point() else labels
+
+
+def _cut(start: int, stop: int, micro_batches: int, ranks: Ranks) -> list[tuple[slice, float]]:
+    """One batch dealt into parts of at least two examples, and this rank's share of them."""
+    count = max(1, min(max(micro_batches, ranks.size), (stop - start) // 2))
+    parts = [(slice(start + index, stop, count), 1 / (stop - start)) for index in range(count)]
+    # A rank with no part still joins the others' collectives, with a pass that counts for nothing.
+    return parts[ranks.rank :: ranks.size] or [(parts[0][0], 0.0)]

@@ -1,0 +1,162 @@
+"""The training loop."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gemtheory.data.run_group import RunGroup
+from gemtheory.learners.network.compiled import CompiledStep
+from gemtheory.learners.network.early_stopping import EarlyStopping
+from gemtheory.learners.network.execution import Execution
+from gemtheory.learners.network.feed import Feed
+from gemtheory.learners.network.model import Network
+from gemtheory.learners.network.objective_checks import ObjectiveTraits, own_copy
+from gemtheory.learners.network.plain import Plain, Replicated
+from gemtheory.learners.network.population import Population
+from gemtheory.learners.network.python_state import python_state
+from gemtheory.learners.network.stacked import CannotStack, Stacked
+from gemtheory.learners.network.step import Goal, PlainStep, StackedStep, StackedTorchStep, Step, class_weights_of
+from gemtheory.learners.protocol import Arrays, Fit, Watcher
+from gemtheory.seeds import Keys, Purpose, seed_globals
+from gemtheory.study.objectives import Objective
+from gemtheory.study.recipe import Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """All that the loop is told."""
+
+    network: Network
+    recipe: Recipe
+    objective: Objective
+    traits: ObjectiveTraits
+    execution: Execution
+    measuring_batch: int
+
+
+class Training(Fit):
+    def __init__(self, setup: Setup, runs: RunGroup) -> None:
+        self.setup, self.runs, self.measuring_batch = setup, runs, setup.measuring_batch
+        self.objective = own_copy(setup.objective)
+        modules = []
+        for key in runs.keys(Purpose.INITIALISATION):
+            seed_globals(key)
+            modules.append(setup.network.new_module(self.objective.adapt))
+        self.population = _population(setup, modules, runs)
+        self.feed = Feed(runs, setup.network, setup.recipe, self.objective.shift)
+        self.stopping = EarlyStopping(setup.recipe.early_stopping, self.population)
+        self.steps_done = 0
+        self.initial_python_state = self._python_state()
+
+    @cached_property
+    def step(self) -> Step:
+        setup, runs, population = self.setup, self.runs, self.population
+        task = setup.network.task.on(runs.device)
+        weights = class_weights_of(setup.recipe, task, runs.train.encoded_targets, runs.train.rows)
+        on_device = None if weights is None else runs.train.to_device(weights).to(task.dtype)
+        goal = Goal(self.objective, task, setup.recipe, runs.ranks, setup.traits.uses_mean, on_device)
+        if isinstance(population, Plain):
+            return PlainStep(goal, population, may_fuse=setup.execution.only_tensors)
+        assert isinstance(population, Stacked)
+        if setup.execution.compiled and population.size == setup.execution.width:
+            return CompiledStep(goal, population, setup)
+        return (StackedStep if isinstance(setup.recipe.optimizer, str) else StackedTorchStep)(goal, population)
+
+    def train(self, watcher: Watcher) -> None:
+        with _flushing_denormals(self.setup.execution.only_tensors):
+            for share in self.steps(watcher):
+                watcher.progress(share)
+        if self.setup.execution.stacked and self._python_state() != self.initial_python_state:
+            raise CannotStack("the model or the objective changed Python state that the stack shared")
+
+    def steps(self, watcher: Watcher | None) -> Iterator[float]:
+        """Train, and yield the share done after each step. At every yield `snapshot` is enough to go on from."""
+        recipe, per_epoch = self.setup.recipe, len(self.feed.steps)
+        for epoch in range(self.steps_done // per_epoch, recipe.epochs):
+            first = self.steps_done % per_epoch
+            if first == 0 and self.stopping.ends_after(epoch, watcher):
+                return
+            if first == 0 and watcher is not None:
+                watcher.after_epochs(epoch)
+            progress = torch.full((), epoch / recipe.epochs, device=self.runs.device)
+            for index, parts in enumerate(self.feed.epoch(epoch, first), first):
+                self.step.take(parts, progress, recipe.learning_rate(epoch, index / per_epoch))
+                self.steps_done += 1
+                yield self.steps_done / (per_epoch * recipe.epochs)
+        self.stopping.finish(recipe.epochs, watcher)
+
+    def evaluating(self) -> AbstractContextManager[None]:
+        if self.runs.ranks.size > 1:  # each rank has its own BatchNorm statistics; as under DDP, the first's count
+            for buffer in self.population.module.buffers():
+                self.runs.ranks.copy_first(buffer)
+        return self.population.evaluating()
+
+    def predict(self, inputs: Any, keys: Keys) -> Tensor:
+        return self.population(inputs, keys)
+
+    def weights(self) -> Arrays:
+        return self.population.weights()
+
+    def load(self, weights: Arrays) -> nn.Module:
+        self.population.load(weights)
+        module = self.setup.network.new_module(self.objective.adapt)
+        Plain(module, torch.device("cpu")).load({name: values[:1] for name, values in weights.items()})
+        return module.eval()
+
+    def details(self) -> Arrays:
+        return {"features": self.population.weight_norms()} | self.stopping.details()
+
+    def snapshot(self) -> Arrays | None:
+        optimizer = self.step.optimizer.snapshot()
+        if optimizer is None or self._python_state() != self.initial_python_state:
+            return None
+        parts = {"weights": self.weights(), "optimizer": optimizer, "stopping": self.stopping.snapshot()}
+        saved = {f"{owner}.{name}": value for owner, part in parts.items() for name, value in part.items()}
+        return saved | {"steps_done": np.array(self.steps_done), "optimizer": np.array(self._optimizer_kind)}
+
+    def restore(self, saved: Arrays) -> bool:
+        def part(owner: str) -> Arrays:
+            return {name.partition(".")[2]: value for name, value in saved.items() if name.startswith(f"{owner}.")}
+
+        if str(saved.get("optimizer")) != self._optimizer_kind or not self.population.fits(part("weights")):
+            return False
+        self.population.load(part("weights"))
+        self.step.optimizer.restore(part("optimizer"))
+        self.stopping.restore(part("stopping"))
+        self.steps_done = int(saved["steps_done"])
+        return True
+
+    @property
+    def _optimizer_kind(self) -> str:
+        return type(self.step.optimizer).__name__
+
+    def _python_state(self) -> str:
+        return python_state(self.population.module, self.objective)
+
+
+def _population(setup: Setup, modules: list[nn.Module], runs: RunGroup) -> Population:
+    if setup.execution.stacked:
+        return Stacked(modules, runs.device)
+    (module,) = modules
+    kind = Replicated if runs.ranks.size > 1 else Plain
+    return kind(module, runs.device, setup.execution.channels_last, setup.recipe.precision == "bfloat16")
+
+
+@contextmanager
+def _flushing_denormals(wanted: bool) -> Iterator[None]:
+    """A dead unit's moments decay into denormals, which some processors crawl on.
+
+    Only on one thread: a thread that starts in this block would keep the setting for good.
+    """
+    flushed_before = bool(torch.tensor(1e-30, dtype=torch.float32) * 1e-10 == 0)
+    torch.set_flush_denormal(flushed_before or (wanted and torch.get_num_threads() == 1))
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushed_before)

@@ -1,0 +1,61 @@
+"""The torch calls that a stack carries out in its own way."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from gemtheory.seeds import derive
+
+# Dropout functions, each with the number of trailing axes that share one decision.
+DROPOUTS: dict[Any, int] = {F.dropout: 0, F.dropout1d: 1, F.dropout2d: 2, F.dropout3d: 3}
+
+
+class MemberOps(TorchFunctionMode):
+    """Active inside `vmap`, where it sees one member. Without a `key`, dropout does nothing."""
+
+    def __init__(self, key: Tensor | None) -> None:
+        super().__init__()
+        self.key, self.drawn = key, 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is F.linear and not kwargs:
+            return _linear(*args)
+        if func is F.batch_norm and args[0].dtype == torch.bfloat16:  # vmap's rule wants the dtype of the statistics
+            return func(args[0].float(), *args[1:], **(kwargs or {})).bfloat16()
+        if func in DROPOUTS:
+            return self._dropout(DROPOUTS[func], *args, **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
+
+    def _dropout(self, shared: int, x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+        """The mask is a hash of the member's own key, so neither neighbours nor the stack's width change it."""
+        if not training or p == 0 or self.key is None:
+            return x
+        shape = torch.Size((*x.shape[: max(x.ndim - shared, 2)], *[1] * x.ndim)[: x.ndim])
+        self.drawn += 1
+        table = _random_table(shape, self.drawn, x.ndim == 2 and x.stride(0) < x.stride(1), x.device)
+        # Multiply-shift hashing: the key's halves scramble a fixed table, and the high bits decide.
+        noise = (table ^ self.key.to(torch.int32)) * ((self.key >> 32).to(torch.int32) | 1)
+        mask = (noise >= min(int(p * 2**32), 2**32 - 1) - 2**31).to(x.dtype) * (1 / (1 - p) if p < 1 else 0)
+        return x.mul_(mask) if inplace else x * mask
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """With the batch axis last in memory, narrow layers still fill the vector units and no gradient is transposed."""
+    if x.ndim != 2 or weight.ndim != 2:
+        return F.linear(x, weight, bias)
+    product = torch.mm(weight, x.t())
+    return (product if bias is None else product + bias.to(product.dtype)[:, None]).t()
+
+
+@lru_cache(maxsize=64)
+def _random_table(shape: torch.Size, call: int, batch_last: bool, device: torch.device) -> Tensor:
+    values = derive(0, call, np.arange(shape.numel())).astype(np.int32).reshape(shape)
+    return torch.from_numpy(np.asfortranarray(values) if batch_last else values).to(device)

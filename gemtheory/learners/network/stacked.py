@@ -1,0 +1,79 @@
+"""The stacked back end: R copies of one module, run as one batched model."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gemtheory.data.nested import as_arguments, leaves, map_leaves
+from gemtheory.learners.network.member_ops import MemberOps
+from gemtheory.learners.network.population import Population, logits_in, state_of
+from gemtheory.learners.network.python_state import alike_but_for_weights
+from gemtheory.seeds import Keys
+
+VECTOR = 16  # elements in the widest register
+Gradients = Sequence[Tensor | None]
+
+
+class CannotStack(Exception):
+    """The networks would not train together as they do alone."""
+
+
+class Stacked(Population):
+    def __init__(self, modules: Sequence[nn.Module], device: torch.device) -> None:
+        self.size, self.module, self.device = len(modules), modules[0], device
+        if not alike_but_for_weights(modules):
+            raise CannotStack("the factory's networks differ in more than their parameters and buffers")
+        states = [state_of(module) for module in modules]
+        with torch.no_grad():
+            self._state = {name: _stack([state[name] for state in states], device) for name in states[0]}
+        self.trained = {name: self._state[name].requires_grad_() for name, v in states[0].items() if v.requires_grad}
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        return self._state
+
+    def __call__(self, inputs: Any, keys: Keys | None = None) -> Tensor:
+        def member(state: dict[str, Tensor], own: Any, key: Tensor | None) -> Tensor:
+            with MemberOps(key):
+                return logits_in(torch.func.functional_call(self.module, state, *as_arguments(own)))
+
+        shared = len(leaves(inputs)[0]) < self.size
+        if shared:
+            inputs = map_leaves(lambda part: part[0], inputs)
+        axes = (0, None if shared else 0, None if keys is None else 0)
+        return torch.vmap(member, axes)(self._state, inputs, keys and keys.device)
+
+    def gradients(self, objectives: Sequence[Callable[[], Tensor]]) -> Gradients:
+        """Of the objectives' sum, for each tensor in `trained`. Each graph is freed before the next is built."""
+        total: Gradients = [None] * len(self.trained)
+        for objective in objectives:
+            part = torch.autograd.grad(objective(), list(self.trained.values()), allow_unused=True)
+            total = [_added(before, more) for before, more in zip(total, part, strict=True)]
+        return total
+
+    def holding(self, tensors: Sequence[Tensor]) -> "Stacked":
+        """The same stack with other tensors as its state, for tracing."""
+        twin = copy.copy(self)
+        twin._state = {name: tensor.detach() for name, tensor in zip(self._state, tensors, strict=True)}
+        twin.trained = {name: twin._state[name].requires_grad_() for name in self.trained}
+        return twin
+
+
+def _added(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return first + second
+
+
+def _stack(tensors: list[Tensor], device: torch.device) -> Tensor:
+    """With room after it up to a whole vector, for the optimiser."""
+    stacked = torch.stack(tensors)
+    room = torch.zeros(whole_vectors(stacked.numel()), dtype=stacked.dtype, device=device)
+    return room[: stacked.numel()].view(stacked.shape).copy_(stacked).detach()
+
+
+def whole_vectors(elements: int) -> int:
+    return -(-elements // VECTOR) * VECTOR

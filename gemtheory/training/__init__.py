@@ -1,1 +1,0 @@
-"""One training loop, for a stack of networks or a single one."""

@@ -1,0 +1,1 @@
+"""The functions and objects that a user supplies: whose they are, their hashes, and copies of them."""

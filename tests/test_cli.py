@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gemtheory.analysis.evidence import PerRun
 from helpers import blobs, run, study
 
 import gemtheory as gt
 from gemtheory import verify
 from gemtheory.analysis import estimators
+from gemtheory.analysis.evidence import PerRun
 
 
 def test_help_imports_nothing_heavy():

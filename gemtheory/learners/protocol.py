@@ -111,6 +111,9 @@ class Learner(ABC):
         """A slower way to the same runs that may not meet `error`, if there is one."""
         return None
 
+    def check_device(self, runs: RunGroup) -> None:  # noqa: B027
+        """In a rehearsal on a card: raise if the card does not compute what the CPU does."""
+
     def timed_seconds(self, problem: Problem) -> float | None:
         """Of one run, scaled up from a brief trial; or None if there is no telling."""
         return None

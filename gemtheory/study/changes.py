@@ -7,6 +7,7 @@ from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from typing import Any
 
+from gemtheory import models
 from gemtheory.errors import InputError, first_line, unknown
 from gemtheory.settings import check_keywords
 from gemtheory.study.method import RECIPE_SETTINGS, Method, as_method, is_estimator
@@ -102,10 +103,17 @@ def _owner(name: str, method: Method, model: Any, where: str) -> str:
     owners = {"objective": _settings_of(method.objective), "recipe": list(RECIPE_SETTINGS)}
     if method.fit is not None:
         owners = {"fit": list(inspect.signature(method.fit).parameters)[2:], "recipe": owners["recipe"]}
+    owners["model"] = _options_of(model)
     for owner, names in owners.items():
         if name in names:
             return owner
     raise unknown("setting", where + name, [where + known for names in owners.values() for known in names])
+
+
+def _options_of(factory: Any) -> list[str]:
+    if getattr(factory, "func", None) is models.build and "name" in factory.keywords:
+        return models.options_of(factory.keywords["name"])
+    return list(inspect.signature(factory).parameters)
 
 
 def _settings_of(objective: Any) -> list[str]:

@@ -1,6 +1,6 @@
 """Measure coverage and power, record them in coverage.csv, and rewrite the table in docs/coverage.md.
 
-python -m experiments.calibration [--table-only] [--jobs N] [--store FOLDER]
+python -m experiments.calibration [--table-only] [--store FOLDER]
 """
 
 import argparse
@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from joblib import Parallel, delayed
+from joblib import Memory
 
 from experiments.calibration import on_differences, on_networks, on_oracles, on_predictions, on_tables
 from experiments.documents import replace_block
@@ -47,11 +47,16 @@ ROWS = {  # the designs and quantities of each
 }
 
 
-def measure(jobs: int, store: str) -> pd.DataFrame:
-    cells = [*on_differences.cells(), *on_oracles.cells(), *on_tables.cells(), *on_predictions.cells()]
-    cells += on_networks.cells(store, jobs)
-    results = Parallel(jobs, verbose=5)(delayed(function)(*arguments) for function, *arguments in cells)
-    return pd.DataFrame([record for records in results for record in records])
+def measure(store: str) -> pd.DataFrame:
+    """Finished cells are kept in `store`, so a study that was stopped goes on where it was."""
+    cells = [*on_differences.cells(), *on_tables.cells(), *on_networks.cells(str(Path(store) / "networks"))]
+    cells += [*on_oracles.cells(), *on_predictions.cells()]
+    memory, records = Memory(Path(store) / "cells", verbose=0), []
+    for function, *arguments in cells:
+        print(function.__module__.rpartition(".")[2], *arguments, flush=True)
+        records += memory.cache(function)(*arguments)
+        pd.DataFrame(records).to_csv(Path(store) / RECORD.name, index=False)
+    return pd.DataFrame(records)
 
 
 def table(records: pd.DataFrame) -> Table:
@@ -75,10 +80,9 @@ def _cell(records: pd.DataFrame) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table-only", action="store_true")
-    parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--store", help="keep the trained networks here, to use them again")
+    parser.add_argument("--store", help="keep finished work here, to resume; empty it when the code has changed")
     arguments = parser.parse_args()
     if not arguments.table_only:
         with tempfile.TemporaryDirectory() as temporary:
-            measure(arguments.jobs, arguments.store or temporary).to_csv(RECORD, index=False)
+            measure(arguments.store or temporary).to_csv(RECORD, index=False)
     replace_block("coverage.md", "coverage", table(pd.read_csv(RECORD)).markdown())

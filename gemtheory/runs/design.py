@@ -29,6 +29,7 @@ class Design(Writable):
     shifts: Sequence[str] = ()
     metrics: Sequence[str] = ()  # per-example scores that were measured besides the loss
     classes: Sequence[str] = ()  # the labels' names, where each example has one class
+    probe_grid: Sequence[float] = ()  # (left, right, columns, bottom, top, rows), where the probes form a grid
     # What must agree for runs to be compared or paired. None if it is not known, as for runs made elsewhere.
     loss: str | None = None  # a loss's name, or a hash of the user's own
     data: str | None = None  # a hash of the source and its sizes

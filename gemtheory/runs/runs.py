@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 # What stays true of a run at any epoch, under any shift and by any metric.
 SETTINGS = (*IDENTITY, "root_seed", "batch_size", "test_size")
 # What stays true of the final weights by any metric.
-OF_FINAL_WEIGHTS = ("seconds", "hypothesis", "features", "probe_outputs")
+OF_FINAL_WEIGHTS = ("seconds", "hypothesis", "features", "probe_outputs", "train_points", "train_point_labels")
 PREDICTIONS = ("test_outputs", "test_labels", "test_targets", "test_rows")
 OF_TEST_EXAMPLES = ("test_correct", "test_groups", *PREDICTIONS)
 

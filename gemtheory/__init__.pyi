@@ -30,6 +30,7 @@ from gemtheory.analysis import gap_by_class as gap_by_class
 from gemtheory.analysis import gap_by_example as gap_by_example
 from gemtheory.analysis import plan as plan
 from gemtheory.analysis import split_variance as split_variance
+from gemtheory.analysis import terms_frame as terms_frame
 from gemtheory.errors import GemTheoryError as GemTheoryError
 from gemtheory.errors import InputError as InputError
 from gemtheory.errors import RunsFailed as RunsFailed

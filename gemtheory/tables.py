@@ -1,6 +1,7 @@
 """How results are shown: as text in a terminal, HTML in a notebook, Markdown and LaTeX in documents."""
 
 import html
+import math
 import re
 import textwrap
 from abc import ABC, abstractmethod
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from gemtheory.symbols import writable
 
 MISSING = "n/a"
+MOST_DIGITS = 7
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 _LATEX |= {"Γ": r"$\Gamma$", "Ω": r"$\Omega$", "θ̂": r"$\hat\theta$", "λ": r"$\lambda$", "β": r"$\beta$"}
@@ -19,6 +21,27 @@ _LATEX |= {"σ": r"$\sigma$", "ρ": r"$\rho$", "≤": r"$\le$", "[": "{[}", "]":
 
 def number(value: float | None, digits: int = 4) -> str:
     return MISSING if value is None else f"{value:.{digits}g}"
+
+
+def with_limits(value: float, low: float, high: float, signed: bool = False) -> tuple[str, str, str]:
+    """A value and its limits, to the place of the second digit of the distance to the nearer limit."""
+    distances = [distance for distance in (value - low, high - value) if distance > 0]
+    if not distances or not math.isfinite(high - low):
+        return number(value), number(low), number(high)
+    # A limit that its range has cut short says nothing of the precision.
+    place = math.floor(math.log10(max(min(distances), max(distances) / 10))) - 1
+    return _rounded(value, place, signed), _rounded(low, place, signed), _rounded(high, place, signed)
+
+
+def _rounded(value: float, place: int, signed: bool) -> str:
+    """To a multiple of 10 ** place, but with one digit at least: a limit must not seem to touch zero."""
+    if value == 0:
+        return "0"
+    magnitude, sign = math.floor(math.log10(abs(value))), "+" if signed else ""
+    place = min(max(place, magnitude - MOST_DIGITS + 1), magnitude)
+    if -5 <= magnitude < 6:
+        return f"{round(value, -place):{sign}.{max(-place, 0)}f}"
+    return f"{value:{sign}.{magnitude - place}e}"
 
 
 def counted(count: int, noun: str) -> str:

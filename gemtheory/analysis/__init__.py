@@ -10,7 +10,7 @@ from gemtheory.analysis.estimates import Bracket, Estimate
 from gemtheory.analysis.example_gaps import ExampleGaps, gap_by_example
 from gemtheory.analysis.planning import Plan, plan
 from gemtheory.analysis.proposition import PropositionCheck, check_proposition
-from gemtheory.analysis.summary import difference, estimate, estimate_frame
+from gemtheory.analysis.summary import difference, estimate, estimate_frame, terms_frame
 from gemtheory.analysis.theorem import TheoremCheck, check_conditional, check_theorem
 
 __all__ = [
@@ -42,4 +42,5 @@ __all__ = [
     "gap_by_example",
     "plan",
     "split_variance",
+    "terms_frame",
 ]

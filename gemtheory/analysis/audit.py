@@ -1,17 +1,17 @@
 """Whether the paper's proxy stands in for Γ."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gemtheory.analysis import estimators
+from gemtheory.analysis.arms import RunsOrPoints
 from gemtheory.analysis.decomposition import decompose
 from gemtheory.analysis.estimates import Bracket, Estimate, Result
 from gemtheory.analysis.independent_runs import IndependentRuns
 from gemtheory.analysis.setting import APPROXIMATE_BELOW, Setting
-from gemtheory.analysis.summary import named_points
+from gemtheory.analysis.summary import frame_by_point, quantity_records
 from gemtheory.analysis.uncertainty import Uncertain, alpha_of
 from gemtheory.runs import Runs
 from gemtheory.tables import Table
@@ -74,17 +74,20 @@ def audit_proxy(runs: Runs, m: int | None = None, level: float = 0.95) -> ProxyA
     )
 
 
-def audit_frame(points: Runs | Mapping[Any, Runs], m: int | None = None, level: float = 0.95) -> "pd.DataFrame":
-    """`audit_proxy` for every objective, at each measured epoch of some runs or at each point of a sweep."""
-    import pandas as pd
+def audit_frame(points: RunsOrPoints, m: int | None = None, level: float = 0.95) -> "pd.DataFrame":
+    """Tabulate `audit_proxy` for every objective, by epoch or across a sweep.
 
-    column, points = named_points(points)
-    records = []
-    for point, runs in points.items():
-        for objective in runs.objectives:
-            audit = audit_proxy(runs[objective], m, level).to_dict()
-            records += [{column: point, "objective": objective, "quantity": name} | audit[name] for name in LABELS]
-    return pd.DataFrame(records)[[column, "objective", "quantity", "value", "low", "high", "diverged", "reason"]]
+    Parameters
+    ----------
+    points, m, level
+        As in `estimate_frame`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        As from `estimate_frame`, with a row for each "quantity" of a `ProxyAudit`.
+    """
+    return frame_by_point(points, lambda runs: quantity_records(audit_proxy(runs, m, level)))
 
 
 def _training_proxy(sample: IndependentRuns, alpha: float) -> Estimate:

@@ -4,27 +4,51 @@ from dataclasses import asdict, dataclass, fields, is_dataclass
 from typing import Any
 
 from gemtheory.symbols import writable
-from gemtheory.tables import MISSING, Printable, number
+from gemtheory.tables import MISSING, Printable, number, with_limits
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its confidence limits. What the runs cannot give is None, and `reason` says why.
+    """A value with its confidence limits. It prints with the digits that the limits support.
 
-    `reason` also explains an unbiased estimate of a square that fell below zero, and so below its own limits.
+    Attributes
+    ----------
+    value, low, high
+        The estimate and its limits. What the runs cannot give is None.
+    reason
+        Why something is None, or why an unbiased estimate of a square fell below zero.
+    diverged
+        The number of runs that were left out because they diverged.
+
+    Examples
+    --------
+    >>> print(gt.Estimate(0.123456, 0.101234, 0.151234))
+    0.123 [0.101, 0.151]
     """
 
     value: float | None
     low: float | None = None
     high: float | None = None
     reason: str | None = None
-    diverged: int = 0  # runs that are not in it
+    diverged: int = 0
 
     def covers(self, truth: float) -> bool:
+        """Whether `truth` lies within the limits."""
         return self.low is not None and self.high is not None and self.low <= truth <= self.high
 
-    def cells(self) -> list[str]:
-        return [number(self.value), MISSING if self.low is None else f"[{number(self.low)}, {number(self.high)}]"]
+    def cells(self, scale: float = 1, signed: bool = False) -> list[str]:
+        """The value and the interval as text, both multiplied by `scale`."""
+        if self.value is None:
+            return [MISSING, MISSING]
+        if self.low is None or self.high is None:
+            return [number(scale * self.value), MISSING]
+        value, low, high = with_limits(scale * self.value, scale * self.low, scale * self.high, signed)
+        return [value, f"[{low}, {high}]"]
+
+    def text(self, scale: float = 1, signed: bool = False) -> str:
+        """`cells` as one, without an interval that is missing."""
+        value, interval = self.cells(scale, signed)
+        return value if interval == MISSING else f"{value} {interval}"
 
     def __str__(self) -> str:
         return _with_reason(" ".join(self.cells()), self.reason)
@@ -32,7 +56,13 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Bracket:
-    """Confidence bounds on a quantity that cannot be estimated. It has no value."""
+    """Confidence bounds on a quantity that the runs cannot estimate, such as B or C. It has no value.
+
+    Attributes
+    ----------
+    low, high, reason, diverged
+        As in `Estimate`.
+    """
 
     low: float | None
     high: float | None
@@ -40,10 +70,15 @@ class Bracket:
     diverged: int = 0
 
     def covers(self, truth: float) -> bool:
+        """Whether `truth` lies within the bounds."""
         return self.low is not None and self.high is not None and self.low <= truth <= self.high
 
     def cells(self) -> list[str]:
-        return ["bounds only", MISSING if self.high is None else f"between {number(self.low)} and {number(self.high)}"]
+        """The text that takes the place of a value and its interval."""
+        if self.low is None or self.high is None:
+            return ["bounds only", MISSING]
+        _, low, high = with_limits((self.low + self.high) / 2, self.low, self.high)
+        return ["bounds only", f"between {low} and {high}"]
 
     def __str__(self) -> str:
         return _with_reason(self.cells()[1], self.reason)

@@ -93,3 +93,13 @@ def range_of(runs: Runs, metric: str) -> tuple[float, float]:
     if runs.has_example_losses and "test_size" not in runs.columns:
         losses.append(runs.arrays["test_losses"].map(lambda block: block.min(axis=1)))
     return (-math.inf if np.any(np.less(losses, 0)) else 0.0), most
+
+
+def is_accuracy(metric: str) -> bool:
+    """Whether a metric is an accuracy or a difference of two, and so is shown in percent or points."""
+    return any(name.endswith("_accuracy") for name in METRICS[metric].columns)
+
+
+def to_percent(runs: Runs, metric: str) -> float:
+    """The factor by which a metric is shown: 100 for an accuracy that is not yet in percent, and otherwise 1."""
+    return 100 / range_of(runs, metric)[1] if is_accuracy(metric) else 1

@@ -1,14 +1,16 @@
 """Means with intervals: at the end of training, along curves, and over shifts or the points of a sweep."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gemtheory.analysis.arms import RunsOrPoints, arms_of, with_baselines
-from gemtheory.analysis.estimates import Estimate
+from gemtheory.analysis.decomposition import decompose
+from gemtheory.analysis.estimates import Bracket, Estimate, Result
 from gemtheory.analysis.independent_runs import IndependentRuns
 from gemtheory.analysis.metrics import METRICS, check_metric, measured_mean, range_of
 from gemtheory.analysis.pairing import Pairing
+from gemtheory.analysis.points import named_points, setting_columns
 from gemtheory.analysis.uncertainty import alpha_of
 from gemtheory.errors import InputError, unknown
 from gemtheory.runs import Runs
@@ -18,10 +20,30 @@ if TYPE_CHECKING:
 
 
 def estimate(runs: Runs, metric: str, m: int | None = None, level: float = 0.95) -> Estimate:
-    """One objective's mean `metric`, with its interval at `level`.
+    """Estimate the mean of a score over one objective's runs.
 
-    `metric` is "gamma" (for test sets of `m`), "gap", "error_gap", "auc", or the training or test loss or accuracy,
-    as "test_loss". "gamma" and "error_gap" are the two kinds of curve in the paper's Figure 4.
+    Parameters
+    ----------
+    runs
+        The runs of one objective, such as ``runs["erm"]``.
+    metric
+        "gamma" (the mean squared gap), "gap" (test loss less training loss), "error_gap" (test error rate less
+        training error rate), "train_loss", "test_loss", "train_accuracy", "test_accuracy", or for two classes "auc".
+    m
+        The size of test set that "gamma" is for; by default the runs' own.
+    level
+        The confidence level.
+
+    Returns
+    -------
+    Estimate
+        The mean and its confidence limits. Diverged runs are counted and left out.
+
+    Examples
+    --------
+    >>> runs = gt.Runs.from_arrays([0.10, 0.12, 0.11, 0.09], [0.31, 0.35, 0.30, 0.32], draw=range(4))
+    >>> round(gt.estimate(runs, "gap").value, 3)
+    0.215
     """
     sample = IndependentRuns(runs, m)
     check_metric(runs, metric)
@@ -41,10 +63,32 @@ def difference(
     m: int | None = None,
     level: float = 0.95,
 ) -> Estimate:
-    """One arm's mean `metric` less its baseline's, with an interval that stands alone.
+    """Estimate by how much one arm's mean score exceeds its baseline's.
 
-    The arguments are those of `compare` and `estimate`. In a sweep, `objective` is a point, or "point/objective"
-    where the points have several.
+    Unlike `compare`, this makes no correction for other comparisons, and gives no verdict.
+
+    Parameters
+    ----------
+    runs
+        A study's runs, or a dict of them such as a sweep's points.
+    objective
+        The arm. In a sweep this is a point's label, or "label/objective" where the points have several objectives.
+    metric, m, level
+        As in `estimate`.
+    baseline
+        As in `compare`.
+
+    Returns
+    -------
+    Estimate
+        The arm's mean less the baseline's, from paired runs where they share their data and seeds.
+
+    Examples
+    --------
+    >>> old = gt.Runs.from_arrays(test_accuracy=[0.90, 0.80, 0.85], draw=range(3))
+    >>> new = gt.Runs.from_arrays(test_accuracy=[0.92, 0.81, 0.88], draw=range(3))
+    >>> round(gt.difference({"old": old, "new": new}, "new", "test_accuracy", "old").value, 3)
+    0.02
     """
     arms, name = arms_of(runs), str(objective)
     named = [arm for arm in arms if name in (arm.name, f"{arm.point}/{arm.objective}")]
@@ -58,23 +102,57 @@ def difference(
     return Pairing(named[0], other, m).measure(metric, alpha_of(level))[0]
 
 
-def estimate_frame(
-    points: Runs | Mapping[Any, Runs], metric: str, m: int | None = None, level: float = 0.95
-) -> "pd.DataFrame":
-    """`estimate` for every objective, at each measured epoch of some runs or at each point of a mapping."""
+def estimate_frame(points: RunsOrPoints, metric: str, m: int | None = None, level: float = 0.95) -> "pd.DataFrame":
+    """Tabulate `estimate` for every objective, by epoch or across a sweep.
+
+    Parameters
+    ----------
+    points
+        A study's runs with curves, or a dict of runs such as a sweep's points.
+    metric, m, level
+        As in `estimate`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns "epoch", or "point" and one for each setting of the sweep; then "objective", "value", "low",
+        "high", "reason" and "diverged".
+    """
+    return frame_by_point(points, lambda runs: [vars(estimate(runs, metric, m, level))])
+
+
+def terms_frame(points: RunsOrPoints, m: int | None = None, level: float = 0.95) -> "pd.DataFrame":
+    """Tabulate `decompose` for every objective, by epoch or across a sweep.
+
+    Parameters
+    ----------
+    points, m, level
+        As in `estimate_frame`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        As from `estimate_frame`, with a row for each "quantity" of a `Decomposition`. B and C have only limits.
+    """
+    return frame_by_point(points, lambda runs: quantity_records(decompose(runs, m, level)))
+
+
+def quantity_records(result: Result) -> list[dict[str, Any]]:
+    """One record for each of a result's estimates and brackets."""
+    found = {name: one for name, one in vars(result).items() if isinstance(one, Estimate | Bracket)}
+    columns = ("value", "low", "high", "diverged", "reason")
+    return [{"quantity": name} | {key: getattr(one, key, None) for key in columns} for name, one in found.items()]
+
+
+def frame_by_point(points: RunsOrPoints, records_of: Callable[[Runs], list[dict[str, Any]]]) -> "pd.DataFrame":
+    """The records of each objective at each point or epoch, after columns that say which."""
     import pandas as pd
 
-    column, points = named_points(points)
+    column, named = named_points(points)
+    found = [(point, name, records_of(runs[name])) for point, runs in named.items() for name in runs.objectives]
+    settings = setting_columns(named, taken=["objective", "quantity", *vars(Estimate(None))])
     return pd.DataFrame(
-        {column: point, "objective": objective} | vars(estimate(runs[objective], metric, m, level))
-        for point, runs in points.items()
-        for objective in runs.objectives
+        {column: point, **settings[point], "objective": objective, **record}
+        for point, objective, records in found
+        for record in records
     )
-
-
-def named_points(points: Runs | Mapping[Any, Runs]) -> tuple[str, Mapping[Any, Runs]]:
-    """The name of an axis and the runs along it: a mapping as it is, or one study's runs at each measured epoch."""
-    if not isinstance(points, Runs):
-        return "point", points
-    points.require_curves()
-    return "epoch", {epoch: points.at(epoch) for epoch in points.design.epochs}

@@ -12,6 +12,7 @@ from gemtheory.measuring.metrics import HeldOut, scorers_of
 from gemtheory.measuring.scoring import Predictor, Scored, Scoring
 from gemtheory.measuring.tasks import Task
 from gemtheory.runs import SCORES, TRAIN_LOSSES_KEPT, mean_and_spread
+from gemtheory.runs.probe_grid import POINTS_DRAWN, grid_of
 from gemtheory.seeds import derive
 
 Arrays = dict[str, np.ndarray]
@@ -60,6 +61,9 @@ class Measurer:
             arrays |= {"metric_scores": np.stack(scores, axis=1), "metric_test_losses": test.others.swapaxes(0, 1)}
         if measures.probes is not None:
             arrays["probe_outputs"] = scoring.outputs_on(measures.probes).cpu().numpy()
+        if grid_of(measures.probes) and runs.train.examples.in_memory and "test_labels" in arrays:
+            arrays["train_points"] = runs.train.examples.inputs[runs.train.rows[:, :POINTS_DRAWN]]
+            arrays["train_point_labels"] = _narrowed(np.asarray(self._classes(runs.train))[:, :POINTS_DRAWN])
         return columns, arrays
 
     def under_shifts(self, train: Scored) -> Arrays:

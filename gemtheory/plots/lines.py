@@ -1,123 +1,256 @@
-"""An estimate with its interval, by epoch or across the points of a sweep."""
+"""Scores, their differences and the proxy, by epoch or across the points of a sweep."""
 
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from gemtheory.analysis.arms import RunsOrPoints, arms_of, with_baselines
 from gemtheory.analysis.audit import audit_frame
-from gemtheory.analysis.metrics import check_metric
+from gemtheory.analysis.metrics import METRICS, check_metric, is_accuracy, to_percent
 from gemtheory.analysis.pairing import Pairing
-from gemtheory.analysis.summary import estimate_frame, named_points
+from gemtheory.analysis.points import named_points
+from gemtheory.analysis.summary import estimate_frame, terms_frame
 from gemtheory.analysis.uncertainty import alpha_of
-from gemtheory.plots.style import axes, literal, look, noting_interval, series_label, style
+from gemtheory.errors import unknown
+from gemtheory.plots.series import draw_by_epoch, draw_by_point, in_percent
+from gemtheory.plots.style import axes, literal, look, series_label, style
 from gemtheory.runs import Runs
 
-METRICS = {
-    "gamma": "(test loss − training loss)²",
+AXIS_LABELS = {name: metric.label for name, metric in METRICS.items()} | {
+    "gamma": "Γ, mean of (test − training loss)²",
     "gap": "test loss − training loss",
     "error_gap": "test error − training error",
-    "auc": "test AUC",
 }
 AUDITED = {"gamma": "Γ", "proxy": "proxy on test data", "training_proxy": "proxy on training batches"}
+TERMS = {"gamma": "Γ", "test_variance": "A", "squared_gap": "B + C", "var_train_loss": "Var(training loss)"}
 
 
 @style()
 def curves(runs: RunsOrPoints, metric: str = "gamma", ax: Axes | None = None) -> Axes:
-    """Each arm of a study or a sweep by epoch, with 95% bands.
+    """Draw a score by epoch for each arm, with 95% bands. Scores on the training set are dashed.
 
-    "gamma" and "error_gap" are the two kinds of curve in the paper's Figure 4.
+    Parameters
+    ----------
+    runs
+        A study's runs with curves, or a dict of them such as a sweep's points.
+    metric
+        As in `estimate`; or "loss" or "accuracy", for the training and the test curve together.
+    ax
+        The axes to draw on; by default those of a new figure.
+
+    Returns
+    -------
+    Axes
     """
-    frames = [estimate_frame(arm.runs, metric).assign(objective=arm.name) for arm in arms_of(runs)]
-    return _estimates(pd.concat(frames), metric, axes(ax))
+    arms, ax = arms_of(runs), axes(ax)
+    if metric in ("loss", "accuracy"):
+        return curves(runs, f"test_{metric}", curves(runs, f"train_{metric}", ax))
+    side, _, score = metric.partition("_")
+    suffix = {"train": ", training", "test": ", test"}.get(side, "")
+    frames = {arm.name: estimate_frame(arm.runs, metric) for arm in arms}
+    series = {series_label(name, rows["diverged"].max()) + suffix: rows for name, rows in frames.items()}
+    draw_by_epoch(ax, series, "--" if side == "train" else "-")
+    has_both_sides = suffix and score in ax.get_ylabel() and AXIS_LABELS[metric] not in ax.get_ylabel()
+    _name_score(ax, score if has_both_sides else AXIS_LABELS[metric], metric, arms[0].runs)
+    return ax
 
 
 @style()
-def sweep(points: RunsOrPoints, metric: str = "test_accuracy", ax: Axes | None = None) -> Axes:
-    """Each objective's `metric` at the points of a sweep, or under shifts, with 95% intervals."""
-    return _estimates(estimate_frame(points, metric), metric, axes(ax))
+def sweep(
+    points: RunsOrPoints,
+    metric: str = "test_accuracy",
+    ax: Axes | None = None,
+    *,
+    x: str | None = None,
+    log: bool | None = None,
+) -> Axes:
+    """Draw each objective's score against a setting of a sweep, with 95% intervals.
 
+    Parameters
+    ----------
+    points
+        A sweep's points, or any dict of runs, such as those under several shifts.
+    metric
+        As in `estimate`.
+    ax
+        The axes to draw on; by default those of a new figure.
+    x
+        The setting on the horizontal axis, such as "data.n_train". By default it is the numeric one with the most
+        values. Each combination of the other settings gets a line of its own.
+    log
+        Whether that axis is logarithmic. By default it is, if that spaces the values more evenly.
 
-def _estimates(frame: pd.DataFrame, metric: str, ax: Axes) -> Axes:
-    groups = frame.groupby("objective", sort=False)
-    _draw(ax, frame, {series_label(str(name), rows["diverged"].max()): rows for name, rows in groups})
-    ax.set_ylabel(METRICS.get(metric, metric.replace("_", " ")))
+    Returns
+    -------
+    Axes
+    """
+    groups = estimate_frame(points, metric).groupby("objective", sort=False)
+    series = {series_label(str(name), rows["diverged"].max()): rows for name, rows in groups}
+    ax = _draw(ax, points, series, x, log)
+    _name_score(ax, AXIS_LABELS[metric], metric, arms_of(points)[0].runs)
     return ax
+
+
+@style()
+def sweep_terms(
+    points: RunsOrPoints,
+    objective: str | None = None,
+    m: int | None = None,
+    ax: Axes | None = None,
+    *,
+    x: str | None = None,
+    log: bool | None = None,
+) -> Axes:
+    """Draw Γ, A, B + C and the variance of the training loss against a setting of a sweep, or by epoch.
+
+    The last is an upper bound on B. The vertical axis is logarithmic, so an estimate below zero has only its interval.
+
+    Parameters
+    ----------
+    points, ax, x, log
+        As in `sweep`.
+    objective
+        Whose terms to draw; by default the first objective's.
+    m
+        The size of test set that Γ and A are for; by default the runs' own.
+
+    Returns
+    -------
+    Axes
+    """
+    objective = objective or arms_of(points)[0].objective
+    chosen = of_objective(points, objective)
+    return _squares(terms_frame(chosen, m), TERMS, chosen, objective, ax, x, log)
+
+
+@style()
+def audit(
+    points: RunsOrPoints,
+    objective: str = "erm",
+    m: int | None = None,
+    ax: Axes | None = None,
+    *,
+    x: str | None = None,
+    log: bool | None = None,
+) -> Axes:
+    """Draw Γ beside the proxy that GEM penalises in its place, by epoch or across a sweep.
+
+    Parameters
+    ----------
+    points, objective, m, ax, x, log
+        As in `sweep_terms`.
+
+    Returns
+    -------
+    Axes
+    """
+    chosen = of_objective(points, objective)
+    return _squares(audit_frame(chosen, m), AUDITED, chosen, objective, ax, x, log)
 
 
 @style()
 def differences(
-    points: RunsOrPoints, metric: str = "test_accuracy", baseline: object = "erm", ax: Axes | None = None
+    points: RunsOrPoints,
+    metric: str = "test_accuracy",
+    baseline: object = "erm",
+    ax: Axes | None = None,
+    *,
+    x: str | None = None,
+    log: bool | None = None,
+    m: int | None = None,
 ) -> Axes:
-    """Each arm less its baseline, by epoch or across a sweep. Pairing makes these 95% intervals far narrower.
+    """Draw each arm's score less its baseline's, by epoch or across a sweep.
 
-    `baseline` is an objective, a point or one arm, as in `compare`.
+    Paired runs make these 95% intervals far narrower than those of `sweep` and `curves`.
+
+    Parameters
+    ----------
+    points, metric, ax, x, log
+        As in `sweep`.
+    baseline, m
+        As in `compare`.
+
+    Returns
+    -------
+    Axes
     """
-    column, named = named_points(points)
-    arms = arms_of(named)
-    records = []
-    for arm, other in with_baselines(arms, baseline):
-        check_metric(arm.runs, metric)
-        change = Pairing(arm, other).measure(metric, alpha_of(0.95))[0]
-        records.append({column: arm.point, "objective": arm.objective} | vars(change))
-    frame, names = pd.DataFrame(records), list(dict.fromkeys(arm.objective for arm in arms))
-    ax, rows = axes(ax), {name: frame[frame["objective"] == name] for name in names}
-    ax.axhline(0, color=look(names.index(str(baseline)))["color"] if baseline in names else "grey", linewidth=0.8)
+    frame = difference_frame(points, metric, baseline, m)
+    arms = arms_of(points)
+    names = list(dict.fromkeys(arm.objective for arm in arms))
     # The baseline keeps its empty place, so that colours agree with `sweep`'s.
-    _draw(ax, frame, {series_label(name, max(part["diverged"], default=0)): part for name, part in rows.items()})
-    change_in = metric.replace("gamma", "Γ").replace("auc", "AUC").replace("_", " ")
-    ax.set_ylabel(f"change in {change_in} from {literal(baseline)}")
+    rows = {name: frame[frame["objective"] == name] for name in names}
+    series = {series_label(name, max(part["diverged"], default=0)): part for name, part in rows.items()}
+    ax = axes(ax)
+    colour = look(names.index(str(baseline)))["color"] if baseline in names else "grey"
+    ax.axhline(0, color=colour, linewidth=0.8, zorder=0)
+    _draw(ax, points, series, x, log)
+    _name_score(ax, f"change in {METRICS[metric].label} from {literal(baseline)}", metric, arms[0].runs, True)
     return ax
 
 
-@style()
-def audit(points: RunsOrPoints, objective: str = "erm", m: int | None = None, ax: Axes | None = None) -> Axes:
-    """Γ beside the proxy, by epoch or across a sweep."""
-    chosen = (
-        points[objective] if isinstance(points, Runs) else {label: runs[objective] for label, runs in points.items()}
+def difference_frame(points: RunsOrPoints, metric: str, baseline: object, m: int | None) -> pd.DataFrame:
+    column, named = named_points(points)
+    records = []
+    for arm, other in with_baselines(arms_of(named), baseline):
+        check_metric(arm.runs, metric)
+        check_metric(other.runs, metric)
+        change = Pairing(arm, other, m).measure(metric, alpha_of(0.95))[0]
+        records.append({column: arm.point, "objective": arm.objective} | vars(change))
+    return pd.DataFrame(records)
+
+
+def of_objective(points: RunsOrPoints, objective: str) -> RunsOrPoints:
+    """One objective's runs, at the points that have it."""
+    if isinstance(points, Runs):
+        return points[objective]
+    arms = arms_of(points)
+    chosen = {arm.point: arm.runs for arm in arms if arm.objective == objective}
+    if not chosen:
+        raise unknown("objective", objective, {arm.objective for arm in arms})
+    return chosen
+
+
+def unit_of(metric: str, is_change: bool) -> str:
+    if not is_accuracy(metric):
+        return ""
+    return " (points)" if is_change or metric == "error_gap" else " (%)"
+
+
+def _name_score(ax: Axes, label: str, metric: str, runs: Runs, is_change: bool = False) -> None:
+    ax.set_ylabel(label + unit_of(metric, is_change))
+    if to_percent(runs, metric) != 1:
+        in_percent(ax.yaxis)
+
+
+def _squares(
+    frame: pd.DataFrame,
+    quantities: Mapping[str, str],
+    points: RunsOrPoints,
+    objective: str,
+    ax: Axes | None,
+    *axis: Any,
+) -> Axes:
+    frame = frame.astype({"value": float, "low": float, "high": float})
+    frame["value"] = frame["value"].where(frame["value"] > 0)
+    series = {label: frame[frame["quantity"] == name] for name, label in quantities.items()}
+    ax = _draw(
+        ax, points, {label: rows.dropna(subset=["value", "high"], how="all") for label, rows in series.items()}, *axis
     )
-    ax, frame = axes(ax), audit_frame(chosen, m)
-    _draw(ax, frame, {label: frame[frame["quantity"] == name] for name, label in AUDITED.items()})
-    ax.set(yscale="log", ylabel=f"squared loss ({series_label(objective, frame['diverged'].max())})")
+    ax.set_ylabel(f"squared loss ({series_label(objective, frame['diverged'].max())})")
+    drawn = pd.concat(series.values())
+    if drawn["value"].notna().any():
+        ax.set(yscale="log", ylim=(drawn["value"].min() / 4, 2 * drawn[["value", "high"]].max(axis=None)))
     return ax
 
 
-def _draw(ax: Axes, frame: pd.DataFrame, series: Mapping[str, pd.DataFrame]) -> None:
-    column = frame.columns[0]
-    points = list(dict.fromkeys(frame[column]))
-    # A lone number gives no scale by which to set its bars apart, so it is drawn as a name.
-    numeric = column == "epoch" or (len(points) > 1 and all(isinstance(point, Real) for point in points))
-    for index, (title, rows) in enumerate(series.items()):
-        if rows.empty:
-            continue
-        value, low, high = (rows[name].to_numpy(float) for name in ("value", "low", "high"))
-        label = noting_interval(title, not np.isnan(low).all())
-        x, marks = np.array([point if numeric else points.index(point) for point in rows[column]], float), look(index)
-        if column == "epoch":
-            ax.plot(x, value, label=label, markevery=max(len(x) // 8, 1), **marks)
-            ax.fill_between(x, low, high, color=marks["color"], alpha=0.2, linewidth=0)
-        else:
-            room = 0.4 * min(np.diff(sorted(points))) if numeric else 0.5  # so that no bar hides another
-            x += room * ((index + 0.5) / len(series) - 0.5)
-            ax.plot(x, value, label=label, linestyle="-" if numeric else "", **marks)
-            ax.vlines(x, low, high, color=marks["color"])
-    if column == "epoch":
-        ax.set_xlabel("epoch")
-    elif not numeric:
-        _name_ticks(ax, [str(point) for point in points])
-    ax.legend()
-
-
-def _name_ticks(ax: Axes, labels: list[str]) -> None:
-    """A setting that all labels share, as in "data.n_train=100", names the axis."""
-    settings = {label.partition("=")[0] for label in labels}
-    if len(settings) == 1 and all(label.count("=") == 1 for label in labels):
-        ax.set_xlabel(literal(settings.pop()))
-        labels = [label.partition("=")[2] for label in labels]
-    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 30 else {}
-    ax.set_xticks(range(len(labels)), [literal(label) for label in labels], **slant)
-    ax.set_xlim(-0.5, len(labels) - 0.5)
+def _draw(
+    ax: Axes | None, points: RunsOrPoints, series: Mapping[str, pd.DataFrame], x: str | None, log: bool | None
+) -> Axes:
+    ax = axes(ax)
+    if isinstance(points, Runs):
+        draw_by_epoch(ax, series)
+    else:
+        draw_by_point(ax, series, list(points), x, log)
+    return ax

@@ -12,6 +12,7 @@ from gemtheory.digests import digest
 from gemtheory.learners.protocol import Learner
 from gemtheory.measuring.measures import Measures
 from gemtheory.runner.job import Job
+from gemtheory.runs.probe_grid import grid_of
 from gemtheory.sharing import shared
 from gemtheory.store.layout import Manifest
 from gemtheory.study.study import Study
@@ -59,6 +60,7 @@ def manifest_of(study: Study, jobs: Mapping[str, Job], notices: Sequence[str]) -
         epochs=study.measured_epochs,
         shifts=list(study.test_shifts),
         metrics=list(study.metrics),
+        probe_grid=grid_of(first.measures.probes),
     )
     arms = {name: _arm_entry(job, definition, study.measured_epochs) for name, job in jobs.items()}
     counts = {"draws": study.draws, "seeds": study.seeds, "orders": study.orders}

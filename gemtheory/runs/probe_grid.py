@@ -9,7 +9,7 @@ POINTS_DRAWN = 2000  # of a run's training points
 
 def grid_of(probes: Any) -> tuple[float, ...]:
     """(left, right, columns, bottom, top, rows) if `probes` are an even grid in the plane, row by row; otherwise ()."""
-    if np.ndim(probes) != 2 or np.shape(probes)[1] != 2:
+    if not isinstance(probes, np.ndarray) or probes.shape[1:] != (2,):
         return ()
     points = np.asarray(probes, float)
     columns, rows = (len(np.unique(coordinates)) for coordinates in points.T)

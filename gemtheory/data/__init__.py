@@ -7,11 +7,13 @@ from gemtheory.data.idx import MNIST, FashionMNIST
 from gemtheory.data.image_files import ImageFiles, ImageNet
 from gemtheory.data.sampling import Source
 from gemtheory.data.shifts import JPEG, Blur
+from gemtheory.data.table import Table
 from gemtheory.data.torch_datasets import Datasets
 
 BY_NAME: dict[str, type[Source]] = {
     "spirals": Spirals,
     "generator": Generator,
+    "table": Table,
     "mnist": MNIST,
     "fashion_mnist": FashionMNIST,
     "cifar10": CIFAR10,
@@ -34,5 +36,6 @@ __all__ = [
     "ImageNet",
     "Source",
     "Spirals",
+    "Table",
     "grid",
 ]

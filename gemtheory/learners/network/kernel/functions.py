@@ -1,6 +1,6 @@
 """exp, log, tanh and erf from arithmetic that works on whole vectors, good to a few units in the last place.
 
-The error of erf is a few units in the last place of 1.
+The error of erf is not relative to its value, but to 1.
 """
 
 import math
@@ -99,10 +99,8 @@ def log1p(x: Expr) -> Expr:
 def _erfc_coefficients(degree: int) -> list[float]:
     """Of exp(x²) erfc(x), which is nearly a straight line in (x − 2)/(x + 2)."""
 
-    def scaled(u: np.ndarray) -> np.ndarray:
-        return np.array([math.exp(x * x) * math.erfc(x) for x in 2 * (1 + u) / (1 - u)])
-
-    fit = np.polynomial.Chebyshev.interpolate(scaled, degree, domain=[-1, (ERF_LIMIT - 2) / (ERF_LIMIT + 2)])
+    x = ERF_LIMIT * np.linspace(0, 1, 1000) ** 3
+    fit = np.polynomial.Chebyshev.fit((x - 2) / (x + 2), [math.exp(one * one) * math.erfc(one) for one in x], degree)
     return fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
 
 

@@ -53,8 +53,11 @@ class NestWriter:
                 size = buffer.elements * buffer.dtype.itemsize
                 self.code.intrinsic("memset.p0.i64", "void", f"ptr {start}", "i8 0", f"i64 {size}", "i1 false")
         tile = self.work.tiling.tile
-        # A tile's axes go innermost, and its lanes just outside them, so that its vectors are reused from the cache.
-        free = sorted((axis for axis in self.sizes if axis >= 0), key=lambda k: (k in tile and k != self.lane, k == self.lane))
+        free = sorted((axis for axis in self.sizes if axis >= 0), key=lambda axis: (axis in tile and axis != self.lane, axis == self.lane))
+        # With the tile's other axes innermost, its vectors are reused from the cache. Without a tile, or where
+        # weights and their moments are updated, it matters more to walk through memory in order.
+        if not tile or any(store.array.home == "state" for store in self.work.nest.stores):
+            free.sort(key=lambda axis: axis == self.lane)
         for corner, sides in _tiles(self.code, [self._loop(axis, tile.get(axis, 1)) for axis in free]):
             if self.reductions:
                 sides = {axis: side for axis, side in sorted(sides.items(), key=lambda item: -item[1]) if side > 1}

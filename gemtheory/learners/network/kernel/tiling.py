@@ -87,11 +87,12 @@ def _best_tile(
         own = np.array([axis in load.axes for axis in free], bool)
         loading += cycles * np.where(own, sizes, repeats).prod(axis=1)
         # The taps of a sliding window find their elements in the cache.
-        slides = np.array([any(axis in at.axes and len(at.args) > 1 for at in load.args) for axis in free], bool)
+        taps = [min(at.axes, key=counts.__getitem__) for at in load.args if len(at.axes) > 1]
+        slides = np.array([axis in taps for axis in free], bool)
         traffic += (0.3 if lane in load.axes else 0.1) * np.where(own & ~slides, sizes, repeats).prod(axis=1)
         held = np.minimum(held, np.where(own, tiles, 1).prod(axis=1))
     cycles = np.maximum(np.maximum(loading, LATENCY * repeats.prod(axis=1)), sizes.prod() * work / PER_CYCLE) + traffic
-    cycles *= 1 + 0.01 * (sizes % tiles > 0).sum(axis=1)  # a remainder needs code of its own
+    cycles *= 1 + 0.02 * (sizes % tiles > 0).sum(axis=1)  # a remainder needs code of its own
     cycles[(cells > 1) & ((cells + held > registers) | (cells * work > 4 * registers))] = np.inf
     best = int(cycles.argmin())
     tile = {axis: int(side) for axis, side in zip(free, tiles[best], strict=True) if side > 1}

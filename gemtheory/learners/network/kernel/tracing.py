@@ -21,7 +21,9 @@ from gemtheory.learners.network.kernel.values import Value, known
 # These take only the shape and type of their argument.
 FACTORIES = {f"{kind}_like" for kind in ("empty", "zeros", "ones", "full")}
 FACTORIES |= {f"new_{kind}" for kind in ("empty", "empty_strided", "zeros", "ones", "full")}
+OTHER_VIEWS = {"_unsafe_view", "as_strided_", "detach_", "squeeze_", "t_", "transpose_", "unsqueeze_"}
 RANDOM = torch.Tag.nondeterministic_seeded
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class Storage(NamedTuple):
@@ -68,7 +70,10 @@ class Tracer(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
-        if func.is_view or torch.Tag.inplace_view in func.tags or name == "_unsafe_view":
+        if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), COMPOSITE):
+            with self:  # such as `reshape`, which may or may not be a view
+                return func._op_dk(COMPOSITE, *args, **kwargs)
+        if func.is_view or name in OTHER_VIEWS:
             result = func(*args, **kwargs)
             if name == "lift_fresh":  # how torch.tensor(…) arrives
                 self.own[_identity(result)] = result

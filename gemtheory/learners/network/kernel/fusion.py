@@ -25,6 +25,7 @@ from gemtheory.learners.network.kernel.values import Value, copied
 # An array too large for a core's cache is worth more arithmetic to avoid.
 CHEAP, CHEAP_IF_LARGE, LARGE = (6, 1), (14, 2), 1 << 16
 LONGEST_FORMULA = 200
+BAND_AXIS = 1000
 
 
 class Store(NamedTuple):
@@ -38,11 +39,19 @@ class Store(NamedTuple):
 
 
 @dataclass(eq=False)
+class Band:
+    """A loop that several nests in a row share. Its counter is the axis `BAND_AXIS`."""
+
+    turns: int
+
+
+@dataclass(eq=False)
 class Nest:
     """Loops over a grid of `sizes`. At each point all bodies are computed, and then all are stored."""
 
     sizes: Shape
     stores: list[Store] = field(default_factory=list)
+    band: Band | None = None
 
     @property
     def exprs(self) -> list[Expr]:
@@ -65,7 +74,7 @@ def fuse(results: dict[Array, Value]) -> list[Nest]:
     """Nests, in order, that leave each value in its array. Every value is computed from the arrays' old contents."""
     targets = {copied(value).expr.detail: array for array, value in results.items()}
     definitions = _inlined(_without_repeats(_needed(targets), targets), targets)
-    nests = _grouped(definitions)
+    nests = _grouped(definitions, targets)
     read = {load.detail for nest in nests for load in loads_in(*nest.exprs)}
     for nest in nests:
         nest.stores = [store for store in nest.stores if store.array in read or store.array in targets]
@@ -155,7 +164,7 @@ def _is_better_inlined(array: Array, definition: Definition, reads: list[int]) -
     return work <= most_work and sum(math.prod(load.detail.shape) >= size for load in loads) <= most_operands
 
 
-def _grouped(definitions: dict[Array, Definition]) -> list[Nest]:
+def _grouped(definitions: dict[Array, Definition], results: Iterable[Array]) -> list[Nest]:
     """An array joins a nest that makes one of its operands, which then never leaves the registers."""
     nests: list[Nest] = []
     makers: dict[Array, Nest] = {}
@@ -163,8 +172,10 @@ def _grouped(definitions: dict[Array, Definition]) -> list[Nest]:
     for array, definition in definitions.items():
         sources = {makers[load.detail] for load in loads_in(*_exprs(definition)) if load.detail in makers}
         candidates = [nest for nest in reversed(nests) if nest in sources]
-        # A nest may move to the end while nothing waits for it. If it stays, it must follow all the other sources.
-        candidates = [nest for nest in candidates if nest not in awaited or nest is candidates[0]]
+        # A nest may move to the end while nothing waits for it. If it stays, it must follow all the other sources,
+        # and takes no result, as those are best stored once the old state has been read.
+        may_stay = [] if array in results else candidates[:1]
+        candidates = [nest for nest in candidates if nest not in awaited or nest in may_stay]
         for nest in candidates:
             store = _as_continuation(array, definition, nest)
             if store:
@@ -199,6 +210,9 @@ def _as_continuation(array: Array, definition: Definition, nest: Nest) -> Store 
     """The definition in the axes of `nest`, if each of its points needs only what one point of `nest` makes."""
     # A plain sum often ends in single numbers, and what follows it is faster in a pass of its own.
     if definition.body.op in REDUCTIONS or (nest.reductions and nest.sizes and not _is_product(nest)):
+        return None
+    # Nor does a sum over a map wait for what follows it: a weight's update would keep whole maps alive until the end.
+    if any(len(reduction.detail) > 1 for reduction in nest.reductions):
         return None
     stores, own_axes = {store.array: store for store in nest.stores}, grid(len(definition.sizes))
     renamings = set()

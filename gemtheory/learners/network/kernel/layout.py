@@ -10,12 +10,10 @@ import torch
 from torch import Tensor
 
 from gemtheory.learners.network.kernel.expressions import Array, Shape, loads_in
-from gemtheory.learners.network.kernel.fusion import Nest
-from gemtheory.learners.network.kernel.tiling import Tiling, contiguous_axis, tilings
+from gemtheory.learners.network.kernel.fusion import Band, Nest
+from gemtheory.learners.network.kernel.tiling import Tiling, cheapest_tilings, contiguous_axis
 
 CACHE_LINE = 64
-SEARCH_WIDTH = 48
-TRANSPOSING = 3  # cycles for each vector
 
 
 @dataclass(eq=False)
@@ -54,6 +52,7 @@ class Transposition(NamedTuple):
 
     source: Buffer
     target: Buffer
+    band: Band | None
 
 
 class Pass(NamedTuple):
@@ -62,6 +61,10 @@ class Pass(NamedTuple):
     nest: Nest
     tiling: Tiling
     buffers: dict[Array, list[Buffer]]  # of what it reads and writes; it writes to the first
+
+    @property
+    def band(self) -> Band | None:
+        return self.nest.band
 
 
 def rounded_up(count: int, unit: int) -> int:
@@ -73,24 +76,27 @@ class Memory:
 
     def __init__(self, lanes: int, registers: int, state: dict[Array, Buffer]) -> None:
         self.lanes, self.registers, self.state = lanes, registers, state
-        self.scratch_bytes = 0
-        self.presets: list[tuple[Buffer, Tensor | float]] = []  # scratch that is written once, before the first step
+        self.state_bytes, self.scratch_bytes = sum(buffer.room for buffer in state.values()), 0
+        self.presets: dict[Buffer, Tensor | float] = {}  # scratch that is written once, before the first step
         self._free: dict[int, list[int]] = defaultdict(list)
-
-    @property
-    def state_bytes(self) -> int:
-        return sum(buffer.room for buffer in self.state.values())
 
     def arrange(self, nests: Sequence[Nest], callers: dict[Array, str]) -> list[Pass | Transposition]:
         """The work of one step, in order. `callers` names the pointer to each of the caller's arrays."""
-        chosen = self._cheapest_tilings(nests)
+        chosen = cheapest_tilings(nests, self.lanes, self.registers, {array: b.inner for array, b in self.state.items()})
         inner = _contiguous_axes(nests, chosen)
-        last_use = {array: nest for nest in nests for array in _arrays(nest)}
+        # In a band, all that any of its nests uses is needed again in the next turn.
+        ends = {nest.band or nest: nest for nest in nests}
+        dying: dict[Nest, list[Array]] = defaultdict(list)
+        for array, last in {array: ends[nest.band or nest] for nest in nests for array in _arrays(nest)}.items():
+            dying[last].append(array)
         copies: dict[Array, list[Buffer]] = {}
         for array, base in callers.items():
             copies[array] = [Buffer(array.shape, array.dtype, len(array.shape) - 1, (1, *array.shape)[-1], base)]
+        writers = {store.array: nest.band for nest in nests for store in nest.stores}
         work: list[Pass | Transposition] = []
         for nest, tiling in zip(nests, chosen, strict=True):
+            if not (nest.band and work and work[-1].band is nest.band):
+                band_start = len(work)
             arrays, reads = _arrays(nest), [load.detail for load in loads_in(*nest.exprs)]
             fills = {store.array: store.fill for store in nest.stores if not store.adds}
             for array in arrays:
@@ -103,15 +109,21 @@ class Memory:
                 if array in reads and all(buffer.inner != axis for buffer in copies[array]):
                     copies[array].append(self._place_in_scratch(array, axis, array.contents))
                     if array.contents is None:
-                        work.append(Transposition(copies[array][0], copies[array][-1]))
+                        copy = Transposition(copies[array][0], copies[array][-1], None)
+                        if nest.band and writers.get(array) is nest.band:
+                            work.append(copy._replace(band=nest.band))
+                        else:
+                            work.insert(band_start, copy)
+                            band_start += 1
             work.append(Pass(nest, tiling, {array: list(copies[array]) for array in arrays}))
-            self._release(buffer for array in arrays if last_use[array] is nest for buffer in copies[array])
+            self._release(buffer for array in dying[nest] for buffer in copies[array])
         return work
 
     def place_in_state(self, array: Array, inner: int | None = None) -> Buffer:
         """Its buffer, which it keeps once it has one."""
         if array not in self.state:
             self.state[array] = self._buffer(array, inner, "%state", self.state_bytes)
+            self.state_bytes += self.state[array].room
         return self.state[array]
 
     def _buffer(self, array: Array, inner: int | None, base: str, offset: int) -> Buffer:
@@ -128,39 +140,13 @@ class Memory:
         else:
             self.scratch_bytes += buffer.room
         if preset is not None:
-            self.presets.append((buffer, preset))
+            self.presets[buffer] = preset
         return buffer
 
     def _release(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
-            if buffer.base == "%scratch" and all(buffer is not preset for preset, _ in self.presets):
+            if buffer.base == "%scratch" and buffer not in self.presets:
                 self._free[buffer.room].append(buffer.offset)
-
-    def _cheapest_tilings(self, nests: Sequence[Nest]) -> list[Tiling]:
-        """A beam search. An array's first layout is free, and each further one costs a transposed copy."""
-        last_use = {array: number for number, nest in enumerate(nests) for array in _arrays(nest)}
-        fixed = frozenset((array, buffer.inner) for array, buffer in self.state.items() if array in last_use)
-        beam: dict[frozenset[tuple[Array, int]], tuple[float, tuple[Tiling, ...]]] = {fixed: (0.0, ())}
-        for number, nest in enumerate(nests):
-            options = tilings(nest, self.lanes, self.registers)
-            extended: dict[frozenset[tuple[Array, int]], tuple[float, tuple[Tiling, ...]]] = {}
-            for held, (cycles, chosen) in beam.items():
-                for option in options:
-                    total = cycles + option.cycles + self._transposing_cycles(option.needs, held)
-                    alive = frozenset(need for need in held.union(option.needs) if last_use[need[0]] > number)
-                    if alive not in extended or total < extended[alive][0]:
-                        extended[alive] = total, (*chosen, option)
-            beam = dict(sorted(extended.items(), key=lambda entry: entry[1][0])[:SEARCH_WIDTH])
-        return list(next(iter(beam.values()))[1])
-
-    def _transposing_cycles(self, needs: Iterable[tuple[Array, int]], held: frozenset[tuple[Array, int]]) -> float:
-        cycles = 0.0
-        for array, axis in needs:
-            if len(array.shape) > 1 and array.contents is None and (array, axis) not in held:
-                for other in [k for k in range(len(array.shape)) if (array, k) in held][:1]:
-                    sizes = [rounded_up(n, self.lanes) if k in (axis, other) else n for k, n in enumerate(array.shape)]
-                    cycles += TRANSPOSING * math.prod(sizes) / self.lanes
-        return cycles
 
 
 def _arrays(nest: Nest) -> list[Array]:

@@ -9,10 +9,14 @@ import torch
 
 from gemtheory.learners.network.kernel.assembly import Assembler, Register, literal, type_name
 from gemtheory.learners.network.kernel.elements import Elements, Point
-from gemtheory.learners.network.kernel.expressions import REDUCTIONS, Expr, combine, grid
+from gemtheory.learners.network.kernel.expressions import REDUCTIONS, Expr, combine, grid, loads_in
+from gemtheory.learners.network.kernel.fusion import BAND_AXIS
 from gemtheory.learners.network.kernel.layout import Pass, Transposition
+from gemtheory.learners.network.kernel.tiling import contiguous_axis
 
+PASSES_IN_A_FUNCTION = 10
 UNROLLED_TERMS = 9  # of a reduction's last axes, such as the taps of a 3×3 window
+REREADS = 3  # the operands of a reduction are read more often than its results are written
 
 
 class Loop(NamedTuple):
@@ -37,13 +41,58 @@ def _tiles(code: Assembler, loops: Sequence[Loop]) -> Iterator[tuple[Point, dict
                     yield corner | {axis: (counter, 0)}, sides | {axis: this_side}
 
 
+def write_step(code: Assembler, name: str, pointers: Sequence[str], step: Sequence[Pass | Transposition], lanes: int) -> None:
+    """The function `name` of these pointers. It calls short ones, as LLVM's time grows faster than their length."""
+    parameters, calls = [*pointers, "i64 %turn"], []
+    for band, run in itertools.groupby(step, lambda work: work.band):
+        works, names = list(run), []
+        for start in range(0, len(works), PASSES_IN_A_FUNCTION):
+            names.append(f"{name}.{len(calls)}.{start}")
+            with code.function(names[-1], parameters):
+                for work in works[start : start + PASSES_IN_A_FUNCTION]:
+                    if isinstance(work, Transposition):
+                        write_transposition(code, work, lanes)
+                    else:
+                        NestWriter(code, work, lanes).write()
+        calls.append((band.turns if band else 1, names))
+    with code.function(name, pointers):
+        for turns, names in calls:
+            with code.loop(0, turns) as turn:
+                for callee in names:
+                    code.do(f"call void @{callee}({', '.join(pointers)}, i64 {turn})")
+
+
+def _loop_order(work: Pass) -> list[int]:
+    """Outermost first, so that the largest array is walked once and in order, and the others come from the cache."""
+    nest, sizes, lane = work.nest, work.nest.axes, work.tiling.lane
+    summed = loads_in(*nest.reductions)
+    accesses = [*loads_in(*nest.exprs), *(store.array.load(store.position) for store in nest.stores)]
+
+    def weight(access: Expr) -> int:
+        points = math.prod(size for axis, size in sizes.items() if axis in access.axes)
+        return min(points, math.prod(access.detail.shape)) * (REREADS if access in summed else 1)
+
+    def strides(axis: int) -> list[int]:
+        """How far one step along `axis` moves in each array, from the largest on."""
+        moves = []
+        for access in accesses:
+            copies, wanted = work.buffers[access.detail], contiguous_axis(access.detail, access.args, lane)
+            buffer = next((copy for copy in copies if copy.inner == wanted), copies[0])
+            moves.append(sum(stride for at, stride in zip(access.args, buffer.strides, strict=True) if axis in at.axes))
+        return moves
+
+    accesses.sort(key=weight, reverse=True)
+    # A window's taps go innermost, where they are unrolled.
+    return sorted(sizes, key=lambda axis: (axis >= 0 or sizes[axis] > 3 or axis == lane, strides(axis)), reverse=True)
+
+
 class NestWriter:
     """A tile's reductions are summed in registers. The rest of the nest then runs on each of the tile's cells."""
 
     def __init__(self, code: Assembler, work: Pass, lanes: int) -> None:
         self.code, self.work, self.lanes = code, work, lanes
         self.sizes, self.reductions, self.lane = work.nest.axes, work.nest.reductions, work.tiling.lane
-        self.sum_lanes = 1 if self.lane is None else lanes
+        self.sum_lanes, self.order = 1 if self.lane is None else lanes, _loop_order(work)
 
     def write(self) -> None:
         for store in self.work.nest.stores:
@@ -53,12 +102,9 @@ class NestWriter:
                 size = buffer.elements * buffer.dtype.itemsize
                 self.code.intrinsic("memset.p0.i64", "void", f"ptr {start}", "i8 0", f"i64 {size}", "i1 false")
         tile = self.work.tiling.tile
-        free = sorted((axis for axis in self.sizes if axis >= 0), key=lambda axis: (axis in tile and axis != self.lane, axis == self.lane))
-        # With the tile's other axes innermost, its vectors are reused from the cache. Without a tile, or where
-        # weights and their moments are updated, it matters more to walk through memory in order.
-        if not tile or any(store.array.home == "state" for store in self.work.nest.stores):
-            free.sort(key=lambda axis: axis == self.lane)
+        free = [axis for axis in self.order if axis >= 0]
         for corner, sides in _tiles(self.code, [self._loop(axis, tile.get(axis, 1)) for axis in free]):
+            corner[BAND_AXIS] = "%turn", 0
             if self.reductions:
                 sides = {axis: side for axis, side in sorted(sides.items(), key=lambda item: -item[1]) if side > 1}
                 self._finish_tile(corner, sides, self._sums(corner, sides))
@@ -72,7 +118,8 @@ class NestWriter:
         return self.lanes if axis == self.lane else 1
 
     def _elements(self, point: Point) -> Elements:
-        elements = Elements(self.code, self.sizes, self.lane, self.lanes, self.work.buffers)
+        turns = {BAND_AXIS: self.work.band.turns} if self.work.band else {}
+        elements = Elements(self.code, self.sizes | turns, self.lane, self.lanes, self.work.buffers)
         elements.point = point
         return elements
 
@@ -85,7 +132,7 @@ class NestWriter:
     def _sums(self, corner: Point, sides: dict[int, int]) -> dict[Expr, str]:
         """For each reduction, a pointer to its vectors, one for each cell."""
         code, cells = self.code, self._cells(corner, sides)
-        reduced = sorted((axis for axis in self.sizes if axis < 0), key=lambda axis: (axis == self.lane, -axis))
+        reduced = [axis for axis in self.order if axis < 0]
         unrolled: dict[int, int] = {}
         while reduced and reduced[-1] != self.lane:
             if self.sizes[reduced[-1]] * math.prod(unrolled.values()) > UNROLLED_TERMS:
@@ -175,13 +222,13 @@ def _neutral(reduction: Expr) -> Register:
 
 def write_transposition(code: Assembler, work: Transposition, lanes: int) -> None:
     """Square blocks are turned in the registers, by interleaving their rows log₂(lanes) times."""
-    source, target = work
+    source, target, _ = work
     sizes, position, half = dict(enumerate(source.shape)), grid(len(source.shape)), lanes // 2
     others = [Loop(axis, size) for axis, size in sizes.items() if axis not in (source.inner, target.inner)]
     blocks = [Loop(axis, sizes[axis], side=lanes) for axis in (source.inner, target.inner)]
     interleaved = [[start + k // 2 + lanes * (k % 2) for k in range(lanes)] for start in (0, half)]
     for corner, sides in _tiles(code, others + blocks):
-        reading, writing = (Elements(code, sizes, buffer.inner, lanes, {}) for buffer in work)
+        reading, writing = (Elements(code, sizes, buffer.inner, lanes, {}) for buffer in (source, target))
         rows = []
         for row in range(sides[target.inner]):
             reading.point = corner | {target.inner: (corner[target.inner][0], row)}

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from gemtheory.learners.network.kernel.assembly import Assembler
+from gemtheory.learners.network.kernel.bands import in_bands
 from gemtheory.learners.network.kernel.expressions import Array, along, grid, index, lookup
 from gemtheory.learners.network.kernel.fusion import fuse
-from gemtheory.learners.network.kernel.layout import Buffer, Memory, Pass, Transposition
-from gemtheory.learners.network.kernel.loops import NestWriter, write_transposition
+from gemtheory.learners.network.kernel.layout import CACHE_LINE, Buffer, Memory, Pass, Transposition
+from gemtheory.learners.network.kernel.loops import write_step
 from gemtheory.learners.network.kernel.machine import Machine, this_machine
 from gemtheory.learners.network.kernel.tracing import Tracer
 from gemtheory.learners.network.kernel.values import Value, copied, squeezed, whole
@@ -47,7 +48,7 @@ class State:
 
     def allocate(self, networks: int) -> tuple[Tensor, list[Tensor]]:
         """Zeroed bytes [networks, size] for a program to run on, and a view [networks, …] of each tensor in them."""
-        memory = torch.zeros(networks, self.size, dtype=torch.uint8)
+        memory = _zeroed_bytes(networks, self.size)
         pairs = zip(self.arrays, self.example, strict=True)
         return memory, [self.buffers[array].view(memory).view(networks, *one.shape) for array, one in pairs]
 
@@ -101,7 +102,7 @@ class Program:
             counts = (fault.to(torch.int32).sum() > 0 for fault in tracer.faults)
             results[self.state.fault] = reduce(Value.__or__, counts, whole(self.state.fault, ()))
         self._streams.append(streams)
-        return self.memory.arrange(fuse(results), tables | {array: f"%stream{k}" for k, array in enumerate(streams)})
+        return self.memory.arrange(in_bands(fuse(results)), tables | {array: f"%stream{k}" for k, array in enumerate(streams)})
 
     def _source(self) -> str:
         code, lanes = Assembler(self.state.machine.vector_bytes), self.state.lanes
@@ -109,12 +110,7 @@ class Program:
         tables = [f"ptr %table{number}" for number in self._tables]
         pointers = ["ptr noalias %state", "ptr noalias %scratch", *tables, *(f"ptr %stream{k}" for k in streams)]
         for kind, step in enumerate(self._work):
-            with code.function(f"step{kind}", pointers):
-                for work in step:
-                    if isinstance(work, Transposition):
-                        write_transposition(code, work, lanes)
-                    else:
-                        NestWriter(code, work, lanes).write()
+            write_step(code, f"step{kind}", pointers, step, lanes)
 
         parameters = ["ptr %states", "ptr %scratch", "ptr %networks", "i64 %count", "ptr %kinds", "i64 %steps", *tables]
         parameters += [part for k in streams for part in (f"ptr %start{k}", f"i64 %stride{k}")]
@@ -146,8 +142,8 @@ class Program:
     @cached_property
     def scratch(self) -> Tensor:
         """Bytes [1, size]. As all calls share them, one thread at a time may run a program."""
-        scratch = torch.zeros(1, self.memory.scratch_bytes, dtype=torch.uint8)
-        for buffer, preset in self.memory.presets:
+        scratch = _zeroed_bytes(1, self.memory.scratch_bytes)
+        for buffer, preset in self.memory.presets.items():
             buffer.view(scratch)[:] = preset
         return scratch
 
@@ -203,6 +199,13 @@ class Program:
         if argument.rows.dtype != torch.int64 or argument.rows.numpy().view(np.uint64).max(initial=0) >= len(argument.table):
             raise IndexError("a row is outside its table")
         return argument.table.contiguous()
+
+
+def _zeroed_bytes(rows: int, size: int) -> Tensor:
+    """They start a cache line. They are NumPy's, as it asks for huge pages where there are many."""
+    room = np.zeros(rows * size + CACHE_LINE, np.uint8)
+    start = -room.ctypes.data % CACHE_LINE
+    return torch.from_numpy(room[start : start + rows * size]).view(rows, size)
 
 
 def _row_form(table: Tensor) -> tuple[Any, ...]:

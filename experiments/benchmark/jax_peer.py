@@ -1,9 +1,7 @@
 """`jit` of `vmap` of `scan`, with optax."""
 
 from collections.abc import Callable
-from functools import cache
-from itertools import pairwise
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -11,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from experiments.benchmark.workloads import BETA, LAM, LR, Workload, draw
+from experiments.benchmark.workloads import BETA, LAM, LR, Workload, pool_and_test, training_sets
 
 Array = jax.Array
+ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "gelu": partial(jax.nn.gelu, approximate=False), "silu": jax.nn.silu}
 
 
 def uniform(key: Array, shape: tuple[int, ...], fan_in: int) -> Array:
@@ -26,25 +25,25 @@ def initial(workload: Workload, key: Array) -> tuple[Any, Any]:
     keys = iter(jax.random.split(key, 16))
     dense = [
         (uniform(next(keys), (a, b), a), uniform(next(keys), (b,), a))
-        for a, b in pairwise(workload.sizes or (1568, 10))
+        for a, b in workload.dense
     ]
-    channels = [] if workload.sizes else [(1, 16), (16, 32)]
+    channels = workload.convolutions
     units = [(uniform(next(keys), (3, 3, a, b), 9 * a), jnp.ones(b), jnp.zeros(b)) for a, b in channels]
     return (units, dense), [(jnp.zeros(b), jnp.ones(b)) for _, b in channels]
 
 
-def losses(parameters: Any, running: Any, x: Array, y: Array, training: bool) -> tuple[Array, Any]:
-    (units, dense), updated = parameters, []
+def losses(workload: Workload, parameters: Any, running: Any, x: Array, y: Array, training: bool) -> tuple[Array, Any]:
+    (units, dense), updated, activation = parameters, [], ACTIVATIONS[workload.activation]
     x = x.transpose(0, 2, 3, 1) if units else x
     for (kernel, scale, shift), old in zip(units, running, strict=True):
         x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
         mean, variance = (x.mean((0, 1, 2)), x.var((0, 1, 2))) if training else old
         updated.append((0.9 * old[0] + 0.1 * mean, 0.9 * old[1] + 0.1 * variance))
-        x = jax.nn.relu((x - mean) * jax.lax.rsqrt(variance + 1e-5) * scale + shift)
+        x = activation((x - mean) * jax.lax.rsqrt(variance + 1e-5) * scale + shift)
         x = x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1).max((2, 4))
     x = x.reshape(len(x), -1)
     for weight, bias in dense[:-1]:
-        x = jax.nn.relu(x @ weight + bias)
+        x = activation(x @ weight + bias)
     return optax.softmax_cross_entropy_with_integer_labels(x @ dense[-1][0] + dense[-1][1], y), updated
 
 
@@ -53,7 +52,7 @@ def trainer(workload: Workload) -> Callable[..., Any]:
     optimizer = optax.adam(LR)
 
     def objective(parameters: Any, running: Any, x: Array, y: Array) -> tuple[Array, Any]:
-        each, running = losses(parameters, running, x, y, training=True)
+        each, running = losses(workload, parameters, running, x, y, training=True)
         return each.mean() + LAM * (each**2).mean() + BETA * each.mean() ** 2, running
 
     def start(seed: Array) -> Any:
@@ -67,20 +66,19 @@ def trainer(workload: Workload) -> Callable[..., Any]:
         return optax.apply_updates(parameters, updates), running, moments
 
     def measure(state: Any, x: Array, y: Array, x_test: Array, y_test: Array) -> tuple[Array, Array]:
-        return losses(*state[:2], x, y, False)[0].mean(), losses(*state[:2], x_test, y_test, False)[0]
+        return losses(workload, *state[:2], x, y, False)[0].mean(), losses(workload, *state[:2], x_test, y_test, False)[0]
 
     def scan(seed: Array, orders: Array, x: Array, y: Array, *test: Array) -> tuple[Array, Array]:
         return measure(
             jax.lax.scan(lambda state, rows: (step(state, x, y, rows), None), start(seed), orders)[0], x, y, *test
         )
 
-    test_axes = (0, 0) if workload.on_spirals else (None, None)
-    if workload.sizes:
-        return jax.jit(jax.vmap(scan, (0, 0, 0, 0, *test_axes)))
+    if not workload.channels:
+        return jax.jit(jax.vmap(scan, (0, 0, 0, 0, None, None)))
 
     # Inside a scan XLA's convolutions are ten times slower on a CPU, so this loop stays in Python.
     first, advance = jax.jit(jax.vmap(start)), jax.jit(jax.vmap(step), donate_argnums=0)
-    last = jax.jit(jax.vmap(measure, (0, 0, 0, *test_axes)))
+    last = jax.jit(jax.vmap(measure, (0, 0, 0, None, None)))
 
     def loop(seeds: Array, orders: Array, x: Array, y: Array, *test: Array) -> tuple[Array, Array]:
         state, x, y = first(seeds), jnp.asarray(x), jnp.asarray(y)
@@ -91,8 +89,9 @@ def trainer(workload: Workload) -> Callable[..., Any]:
     return loop
 
 
-def scanned(workload: Workload, scratch: Path, indices: range) -> tuple[np.ndarray, np.ndarray]:
-    train, test = draw(workload, scratch, indices)
+def scanned(workload: Workload, indices: range) -> tuple[np.ndarray, np.ndarray]:
+    """A stack's training losses and its test losses."""
+    train, test = training_sets(workload, indices), pool_and_test(workload)[1]
     # NumPy shuffles several times faster than XLA's sort does on a CPU.
     positions = np.tile(np.arange(workload.n), (len(indices), workload.epochs, 1))
     orders = np.random.default_rng(indices[0]).permuted(positions, axis=2).reshape(len(indices), -1, workload.batch)

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 import psutil
 
-ROUNDS = 3
-
 
 class Entry(NamedTuple):
     module: str

@@ -1,92 +1,103 @@
-"""The work that every contender does: draw data, initialise, train with GEM, measure both sets, and store."""
+"""The work that every contender does: draw data, initialise, train with GEM and Adam, measure both sets, and store."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 
 LAM, BETA, LR = 0.005, 0.05, 1e-3
+ACTIVATIONS = ("relu", "tanh", "gelu", "silu")
+BATCHES = (16, 20, 32, 50, 64, 100, 128)
+MLPS, CONVOLUTIONAL = 8, 2
+POOL, TEST = 8192, 1000
 Split = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """An MLP of these `sizes`, or with none a network of two convolutions with BatchNorm. Adam trains both."""
+    """A study of `networks` networks, each on its own `n` examples of one pool."""
 
-    sizes: tuple[int, ...]
-    n: int
-    m: int
+    inputs: tuple[int, ...]  # the shape of one example
+    channels: tuple[int, ...]  # of units of a 3×3 convolution, BatchNorm, the activation and 2×2 max-pooling
+    hidden: tuple[int, ...]  # the widths of the dense layers after them
+    classes: int
+    activation: str
     batch: int
+    n: int
     epochs: int
-    networks: int
-    widths: tuple[int, ...]  # the stack widths that the peers try
+    networks: int = 0
 
     @property
-    def on_spirals(self) -> bool:
-        return self.sizes[:1] == (2,)
+    def convolutions(self) -> list[tuple[int, int]]:
+        return list(pairwise((self.inputs[0], *self.channels)))
 
     @property
-    def flops(self) -> float:
-        """Of one network's matrix products. The first layer needs no gradient for its input."""
-        layers = [a * b for a, b in pairwise(self.sizes)] or [28 * 28 * 9 * 16, 14 * 14 * 9 * 16 * 32, 7 * 7 * 32 * 10]
-        return 2.0 * (self.epochs * self.n * (3 * sum(layers) - layers[0]) + (self.n + self.m) * sum(layers))
+    def dense(self) -> list[tuple[int, int]]:
+        flat = self.channels[-1] * (self.inputs[1] >> len(self.channels)) ** 2 if self.channels else self.inputs[0]
+        return list(pairwise((flat, *self.hidden, self.classes)))
+
+    @property
+    def name(self) -> str:
+        layers = ["×".join(map(str, self.inputs)), *(f"c{count}" for count in self.channels), *self.hidden, self.classes]
+        return f"{'-'.join(map(str, layers))} {self.activation}"
+
+    @property
+    def step_flops(self) -> int:
+        """Of the products in one step. The first layer needs no gradient for its input."""
+        layers = [9 * a * b * (self.inputs[1] >> level) ** 2 for level, (a, b) in enumerate(self.convolutions)]
+        layers += [a * b for a, b in self.dense]
+        return 2 * self.batch * (3 * sum(layers) - layers[0])
+
+    def lasting(self, seconds: float) -> "Workload":
+        """With about as many networks as JAX trains in this time on two cores, by a fixed rule of thumb."""
+        weights = sum(a * b for a, b in self.dense)
+        step = 3e-6 + self.step_flops / (5e10 if self.channels else 1.4e11) + weights * 7e-10
+        count = 2 * seconds / (step * self.epochs * self.n / self.batch)
+        return replace(self, networks=max(4 * round(count / 4), 4))
 
 
-WORKLOADS = {
-    "2-16-16-2": Workload((2, 16, 16, 2), 256, 256, 32, 200, 2048, (32, 128, 512)),
-    "2-64-64-2": Workload((2, 64, 64, 2), 512, 512, 64, 100, 1024, (8, 32, 128)),
-    "64-128-10": Workload((64, 128, 10), 1024, 2000, 64, 30, 1024, (8, 32, 128)),
-    "784-128-10": Workload((784, 128, 10), 1024, 2000, 64, 5, 1024, (1, 4, 16)),
-    "cnn": Workload((), 1024, 1000, 64, 3, 32, (1, 4)),
-    "4x1024": Workload((2, 1024, 1024, 1024, 1024, 2), 768, 256, 64, 10, 80, (1, 2)),
-    "20 tiny": Workload((2, 16, 16, 2), 256, 256, 32, 25, 20, (10,)),
-}
+def drawn(seed: int) -> list[Workload]:
+    """The MLPs, and then the convolutional networks. Sizes and lengths are uniform in their logarithms."""
+    rng = np.random.default_rng(seed)
+
+    def between(least: int, most: int) -> int:
+        return round(math.exp(rng.uniform(math.log(least), math.log(most))))
+
+    workloads = []
+    for number in range(MLPS + CONVOLUTIONAL):
+        batch, activation, classes = int(rng.choice(BATCHES)), str(rng.choice(ACTIVATIONS)), between(2, 10)
+        n = batch * max(round(between(256, 2048) / batch), 2)
+        if number < MLPS:
+            hidden = tuple(between(16, 128) for _ in range(rng.integers(1, 4)))
+            workload = Workload((between(2, 784),), (), hidden, classes, activation, batch, n, between(10, 100))
+            workloads.append(workload.lasting(between(3, 60)))
+        else:
+            side, width = 4 * between(4, 8), between(8, 24)
+            inputs = (int(rng.choice([1, 3])), side, side)
+            workload = Workload(inputs, (width, 2 * width), (), classes, activation, batch, n, between(3, 10))
+            workloads.append(workload.lasting(between(5, 15)))
+    return workloads
 
 
-MLPS = list(WORKLOADS)[:4]
-
-
-def spirals(n: int, rng: np.random.Generator) -> Split:
-    """The law of gemtheory's default spirals."""
-    labels, radius = rng.integers(2, size=n), np.sqrt(rng.random(n))
-    arm = (
-        np.stack([np.cos(3 * np.pi * radius), np.sin(3 * np.pi * radius)], axis=1)
-        * (radius * (1 - 2 * labels))[:, None]
-    )
-    return (arm + rng.normal(0, 0.05, (n, 2))).astype(np.float32), labels
+WIDE = Workload((2,), (), (1024,) * 4, 2, "relu", 64, 768, 5, 16)
+TINY = Workload((2,), (), (16, 16), 2, "relu", 32, 256, 25, 20)
+OWN_CODE = Workload((20,), (), (64,), 4, "relu", 32, 512, 25, 48)
 
 
 @cache
-def fashion(workload: Workload, scratch: Path) -> tuple[Split, Split]:
-    """Standardised float32 images; for 64 inputs, a fixed random projection of them."""
-    name = "projected" if workload.sizes[:1] == (64,) else "pixels"
-    shape = (-1, workload.sizes[0]) if workload.sizes else (-1, 1, 28, 28)
-    train, test = (
-        (np.load(scratch / f"{s}-{name}.npy").reshape(shape), np.load(scratch / f"{s}-labels.npy"))
-        for s in ("train", "test")
-    )
-    return train, (test[0][: workload.m], test[1][: workload.m])
+def pool_and_test(workload: Workload) -> tuple[Split, Split]:
+    """Normal inputs, with noisy labels from a random linear rule."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((POOL + TEST, math.prod(workload.inputs)), np.float32)
+    scores = x @ rng.standard_normal((x.shape[1], workload.classes), np.float32) / math.sqrt(x.shape[1])
+    x, y = x.reshape(-1, *workload.inputs), (3 * scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    return (x[:POOL], y[:POOL]), (x[POOL:], y[POOL:])
 
 
-def unpack_fashion(root: Path, scratch: Path) -> None:
-    import gemtheory as gt
-
-    sampler = gt.data.FashionMNIST(root).open()
-    projection = np.random.default_rng(0).normal(0, 1 / 28, (784, 64)).astype(np.float32)
-    for split, examples in (("train", sampler.train), ("test", sampler.test)):
-        pixels = (examples.inputs.reshape(-1, 784) / np.float32(255) - 0.286) / 0.353
-        for name, values in {"pixels": pixels, "projected": pixels @ projection, "labels": examples.targets}.items():
-            np.save(scratch / f"{split}-{name}.npy", values)
-
-
-def draw(workload: Workload, scratch: Path, indices: range) -> tuple[Split, Split]:
-    """A peer's training sets [R, n, …] and its test sets, which have no leading axis if they are shared."""
-    rngs = [np.random.default_rng(index) for index in indices]
-    if workload.on_spirals:
-        train, test = ([spirals(size, rng) for rng in rngs] for size in (workload.n, workload.m))
-        return tuple(map(np.stack, zip(*train, strict=True))), tuple(map(np.stack, zip(*test, strict=True)))
-    (x, y), shared = fashion(workload, scratch)
-    rows = np.stack([rng.choice(len(y), workload.n, replace=False) for rng in rngs])
-    return (x[rows], y[rows]), shared
+def training_sets(workload: Workload, indices: range) -> Split:
+    """A peer's, [networks, n, …]."""
+    (x, y), _ = pool_and_test(workload)
+    rows = np.stack([np.random.default_rng(index).choice(POOL, workload.n, replace=False) for index in indices])
+    return x[rows], y[rows]

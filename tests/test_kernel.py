@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from random_networks import random_network
 
 from gemtheory.learners.network.kernel.expressions import Unsupported
-from gemtheory.learners.network.kernel.machine import Machine, this_machine
-from gemtheory.learners.network.kernel.program import Program, Rows, State
-from random_networks import random_network
+from gemtheory.learners.network.kernel.machine import Machine, object_code, this_machine
+from gemtheory.learners.network.kernel.program import Program
+from gemtheory.learners.network.kernel.trace import Rows, State, Trace
 
 X86 = {"sse": ("x86-64", "+sse2"), "avx2": ("haswell", "+avx,+avx2,+fma"), "avx512": ("skylake-avx512", "+avx512f")}
 
@@ -27,6 +28,11 @@ def machine_of(width):
     if not set(features.split(",")) <= set(this_machine().features.split(",")):
         pytest.skip(f"this processor lacks {width}")
     return replace(this_machine(), cpu=cpu, features=features)
+
+
+def program_of(function, tensors, examples, machine=None):
+    state = State(tensors)
+    return Program(state, [Trace(function, state, example) for example in examples], machine=machine)
 
 
 def fenced(tensor):
@@ -52,25 +58,23 @@ def spare_bytes(buffers, size):
 
 def run_guarded(program, tensors, kinds, batches):
     """The state and outputs of the middle one of three networks. Nothing else may be touched."""
-    state = program.state
-    memory = fenced(torch.full((3, state.size), 0xFF, dtype=torch.uint8))  # so that unused lanes hold NaN
-    views = [state.buffers[array].view(memory) for array in state.arrays]
-    for view, tensor in zip(views, tensors, strict=True):
-        view[1] = tensor.detach().reshape(view.shape[1:])
-    state.buffers[state.fault].view(memory)[:] = False
+    buffers, size = program.memory.state, program.memory.state_bytes
+    memory = fenced(torch.full((3, size), 0xFF, dtype=torch.uint8))  # so that unused lanes hold NaN
+    state = [view[1].copy_(tensor) for view, tensor in zip(program.views(memory), tensors, strict=True)]
+    buffers[program.state.fault].view(memory)[:] = False
     program.scratch = fenced(program.scratch)
     before = memory.clone()
     batches = [Rows(*map(fenced, one)) if isinstance(one, Rows) else fenced(one) for one in batches]
     outputs = program.run(memory, kinds, batches, networks=[1])
-    spare = spare_bytes(state.buffers.values(), state.size)
+    spare = spare_bytes(buffers.values(), size)
     assert torch.equal(memory[::2], before[::2]) and torch.equal(memory[1, spare], before[1, spare])
     assert not any(output[::2].any() for output in outputs)
-    return [view[1].reshape(t.shape) for view, t in zip(views, tensors, strict=True)], [one[1] for one in outputs]
+    return state, [one[1] for one in outputs]
 
 
 def compiled(function, *arguments, width="own"):
     """What a kernel makes of a function of tensors that has no state."""
-    program = Program(lambda _, batch: function(*batch), State([], machine_of(width)), [arguments])
+    program = program_of(lambda _, batch: function(*batch), [], [arguments], machine_of(width))
     return run_guarded(program, [], [0], [argument[None] for argument in arguments])[1]
 
 
@@ -97,7 +101,7 @@ def check_random_network(seed, kind, width):
 
     tensors = [start[name] for name in names]
     examples = [[Rows(x, torch.arange(size)), Rows(y, torch.arange(size))] for size in sizes]
-    program = Program(step, State(tensors, machine_of(width)), examples)
+    program = program_of(step, tensors, examples, machine_of(width))
     state, outputs = run_guarded(program, tensors, kinds, [Rows(table, torch.cat(rows)[None]) for table in (x, y)])
 
     eager = [tensor.clone() for tensor in tensors]
@@ -116,8 +120,8 @@ def test_random_networks_step_as_in_torch_and_stay_inside_their_buffers(kind, wi
 def test_code_is_emitted_for_arm():
     rng, arm = random.Random(0), Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
     network, inputs = random_network(rng, "images", 3)
-    program = Program(lambda _, batch: [network.eval()(*batch)], State([], arm), [[inputs(6)]])
-    code = arm.object_code(program.source)
+    program = program_of(lambda _, batch: [network.eval()(*batch)], [], [[inputs(6)]], arm)
+    code = object_code(arm, program.source)
     assert code[:4] == b"\x7fELF" and code[18] == 183  # the format's number for AArch64
     words = np.frombuffer(code[: len(code) // 4 * 4], "<u4")
     assert np.any(words & 0xFFE0FC00 == 0x4E20CC00) or np.any(words & 0xFFC0F400 == 0x4F801000)  # fmla on four floats
@@ -173,7 +177,7 @@ def test_state_is_updated_from_its_old_contents():
         return []
 
     tensors, batch = [torch.randn(18, 18), torch.randn(20), torch.randn(20)], torch.randn(20)
-    state, _ = run_guarded(Program(function, State(tensors), [[batch]]), tensors, [0], [batch[None]])
+    state, _ = run_guarded(program_of(function, tensors, [[batch]]), tensors, [0], [batch[None]])
     function(tensors, [batch])
     torch.testing.assert_close(state, tensors)
 
@@ -185,7 +189,7 @@ def test_indices_out_of_range_raise_and_touch_nothing_else():
         return []
 
     weight, good = torch.randn(6, 5), torch.tensor([0, 1, 2, 3, 4, 4, 0])
-    program = Program(step, State([weight]), [[good, good]])
+    program = program_of(step, [weight], [[good, good]])
     for bad in (6, -1, 2**31, 2**63 - 1, -(2**63)):
         wrong = torch.cat([good[1:], torch.tensor([bad])])
         for batch in ([wrong, good], [good, wrong]):
@@ -199,8 +203,8 @@ def test_indices_out_of_range_raise_and_touch_nothing_else():
 
 def test_arguments_that_do_not_fit_are_refused_before_anything_runs():
     table, rows = torch.randn(9, 3), torch.arange(4)
-    program = Program(lambda _, batch: [batch[0].sum()], State([]), [[Rows(table, rows)]])
-    memory, _ = program.state.allocate(2)
+    program = program_of(lambda _, batch: [batch[0].sum()], [], [[Rows(table, rows)]])
+    memory = program.allocate(2)
     for error, kinds, argument, networks in [
         (IndexError, [0], Rows(table[:3], rows[None]), None),
         (IndexError, [0], Rows(table, rows[None] - 1), None),
@@ -221,6 +225,8 @@ def test_arguments_that_do_not_fit_are_refused_before_anything_runs():
         (lambda x: x.sort().values, "aten.sort"),
         (lambda x: x + torch.randn(4), "random numbers"),
         (lambda x: x if x.sum() > 0 else -x, "value in Python"),
+        (lambda x: x * x.tolist()[0][0], "tolist"),
+        (lambda x: x * float(np.asarray(x).sum()), "__array__"),
         (lambda x: x.half().float(), "float16"),
         (lambda x: x.clone()[0].zero_(), "a part of a tensor"),
         (lambda x, count=torch.zeros(()): x + count.add_(1), "neither a parameter nor a buffer"),  # noqa: B008

@@ -41,7 +41,11 @@ def contest(workload: Workload, rivals: list[str], title: str = "", **ours: Any)
             arguments = ("contend", name, fields, json.dumps(chosen[label]))
             entries[label] = Entry("contender", arguments, 1 + WARM_TURNS, environment)
         times = {label: chosen[label] | _timings(turns, workload) for label, turns in take_turns(entries).items()}
-    print(title or workload.name, {label: (round(t["cold"], 1), round(t["warm"], 2)) for label, t in times.items()}, flush=True)
+    print(
+        title or workload.name,
+        {label: (round(t["cold"], 1), round(t["warm"], 2)) for label, t in times.items()},
+        flush=True,
+    )
     return {"title": title or workload.name, "workload": astuple(workload), "times": times}
 
 

@@ -15,6 +15,7 @@ def fitted(workload: Workload, indices: range) -> tuple[np.ndarray, np.ndarray]:
     train = tuple(values[0] for values in training_sets(workload, indices))
     model = forest(indices[0]).fit(*train)
     train_losses, test_losses = (
-        -np.log(model.predict_proba(x)[np.arange(len(y)), y].clip(1e-15)) for x, y in (train, pool_and_test(workload)[1])
+        -np.log(model.predict_proba(x)[np.arange(len(y)), y].clip(1e-15))
+        for x, y in (train, pool_and_test(workload)[1])
     )
     return train_losses.mean()[None], test_losses[None]

@@ -12,7 +12,12 @@ import optax
 from experiments.benchmark.workloads import BETA, LAM, LR, Workload, pool_and_test, training_sets
 
 Array = jax.Array
-ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "gelu": partial(jax.nn.gelu, approximate=False), "silu": jax.nn.silu}
+ACTIVATIONS = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "silu": jax.nn.silu,
+}
 
 
 def uniform(key: Array, shape: tuple[int, ...], fan_in: int) -> Array:
@@ -23,10 +28,7 @@ def uniform(key: Array, shape: tuple[int, ...], fan_in: int) -> Array:
 def initial(workload: Workload, key: Array) -> tuple[Any, Any]:
     """Parameters, and BatchNorm's running statistics."""
     keys = iter(jax.random.split(key, 16))
-    dense = [
-        (uniform(next(keys), (a, b), a), uniform(next(keys), (b,), a))
-        for a, b in workload.dense
-    ]
+    dense = [(uniform(next(keys), (a, b), a), uniform(next(keys), (b,), a)) for a, b in workload.dense]
     channels = workload.convolutions
     units = [(uniform(next(keys), (3, 3, a, b), 9 * a), jnp.ones(b), jnp.zeros(b)) for a, b in channels]
     return (units, dense), [(jnp.zeros(b), jnp.ones(b)) for _, b in channels]
@@ -66,7 +68,9 @@ def trainer(workload: Workload) -> Callable[..., Any]:
         return optax.apply_updates(parameters, updates), running, moments
 
     def measure(state: Any, x: Array, y: Array, x_test: Array, y_test: Array) -> tuple[Array, Array]:
-        return losses(workload, *state[:2], x, y, False)[0].mean(), losses(workload, *state[:2], x_test, y_test, False)[0]
+        return losses(workload, *state[:2], x, y, False)[0].mean(), losses(workload, *state[:2], x_test, y_test, False)[
+            0
+        ]
 
     def scan(seed: Array, orders: Array, x: Array, y: Array, *test: Array) -> tuple[Array, Array]:
         return measure(

@@ -40,7 +40,12 @@ class Workload:
 
     @property
     def name(self) -> str:
-        layers = ["×".join(map(str, self.inputs)), *(f"c{count}" for count in self.channels), *self.hidden, self.classes]
+        layers = [
+            "×".join(map(str, self.inputs)),
+            *(f"c{count}" for count in self.channels),
+            *self.hidden,
+            self.classes,
+        ]
         return f"{'-'.join(map(str, layers))} {self.activation}"
 
     @property

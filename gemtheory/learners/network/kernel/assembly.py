@@ -98,6 +98,10 @@ class Assembler:
         yield
         self.do("ret void\n}")
 
+    def moved(self, pointer: str, count: int | str, unit: str = "i8") -> str:
+        """The pointer `count` units further on."""
+        return self.named(f"getelementptr {unit}, ptr {pointer}, i64 {count}")
+
     def variable(self, type_: str, count: int = 1) -> str:
         """A pointer to room on the function's stack."""
         name = f"%v{next(self._numbers)}"

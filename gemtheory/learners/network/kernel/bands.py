@@ -17,7 +17,9 @@ FEWEST_CHANNELS = 4  # with fewer, a convolution's register tile is too small
 def in_bands(nests: Sequence[Nest]) -> list[Nest]:
     """The same work, with runs of nests that share a channel axis under one loop over blocks of channels."""
     # What reads nothing, such as a table of positions, goes first, where it interrupts no run.
-    nests = sorted(nests, key=lambda nest: bool(loads_in(*nest.exprs)) or any(s.array.home != "scratch" for s in nest.stores))
+    nests = sorted(
+        nests, key=lambda nest: bool(loads_in(*nest.exprs)) or any(s.array.home != "scratch" for s in nest.stores)
+    )
     last_reader = {load.detail: number for number, nest in enumerate(nests) for load in loads_in(*nest.exprs)}
     result: list[Nest] = []
     while len(result) < len(nests):

@@ -124,13 +124,16 @@ class Elements:
         """Whether the lanes are "one" element, "adjacent" or "scattered", and where they are."""
         element, (counters, distance, lane_step) = type_name(_stored(buffer.dtype)), self._parts(flat)
         if (buffer, counters) not in self._made:
-            start = self.code.named(f"getelementptr i8, ptr {buffer.base}, i64 {buffer.offset}")
-            self._made[buffer, counters] = start, self.code.named(f"getelementptr {element}, ptr {start}, {self._sum(counters)}")
+            start = self.code.moved(buffer.base, buffer.offset)
+            self._made[buffer, counters] = (
+                start,
+                self.code.named(f"getelementptr {element}, ptr {start}, {self._sum(counters)}"),
+            )
         start, moved = self._made[buffer, counters]
         if self._sum(counters).lanes > 1 or lane_step not in (0, 1):
             pointers = self.code.named(f"getelementptr {element}, ptr {start}, {self.value(flat)}")
             return "scattered", f"<{self.lanes} x ptr> {pointers}"
-        pointer = self.code.named(f"getelementptr {element}, ptr {moved}, i64 {distance}")
+        pointer = self.code.moved(moved, distance, element)
         return "adjacent" if lane_step else "one", f"ptr {pointer}"
 
     def _mask_or_all(self) -> Register:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 from weakref import WeakValueDictionary
 
 import torch
@@ -108,7 +108,7 @@ class Expr(Arithmetic):
     detail: Any
     axes: frozenset[int]  # on which the result depends
     serial: int
-    _known: WeakValueDictionary[Any, "Expr"] = WeakValueDictionary()
+    _known: ClassVar[WeakValueDictionary[Any, "Expr"]] = WeakValueDictionary()
 
     def __new__(cls, op: str, args: tuple["Expr", ...], dtype: torch.dtype, detail: Any = None) -> "Expr":
         key = op, args, dtype, repr(detail) if op == "constant" else detail  # repr tells 0.0 from -0.0
@@ -192,7 +192,9 @@ def index(*terms: tuple[Expr, int], offset: int = 0) -> Expr:
             offset += term.offset * factor
         for part, inner in term.terms if term.op == "index" else [(term, 1)]:
             factors[part] = factors.get(part, 0) + inner * factor
-    parts = sorted((part for part in factors if factors[part]), key=lambda part: (min(part.axes, default=0), part.serial))
+    parts = sorted(
+        (part for part in factors if factors[part]), key=lambda part: (min(part.axes, default=0), part.serial)
+    )
     return Expr("index", tuple(parts), torch.int64, (offset, tuple(factors[part] for part in parts)))
 
 

@@ -101,7 +101,7 @@ def _erfc_coefficients(degree: int) -> list[float]:
 
     x = ERF_LIMIT * np.linspace(0, 1, 1000) ** 3
     fit = np.polynomial.Chebyshev.fit((x - 2) / (x + 2), [math.exp(one * one) * math.erfc(one) for one in x], degree)
-    return fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return [float(one.real) for one in fit.convert(kind=np.polynomial.Polynomial).coef]
 
 
 def erf(x: Expr) -> Expr:
@@ -119,7 +119,9 @@ def minimum(x: Expr, y: Expr) -> Expr:
     return ((x < y) | x.is_nan()).where(x, y)
 
 
-FUNCTIONS: dict[str, Callable[..., Expr]] = {f.__name__: f for f in (exp, expm1, tanh, log, log1p, erf, maximum, minimum)}
+FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    f.__name__: f for f in (exp, expm1, tanh, log, log1p, erf, maximum, minimum)
+}
 # Roughly, in additions. The last three are the C library's, one lane at a time.
 COSTS = {"div": 8, "sqrt": 10, "exp": 20, "expm1": 25, "tanh": 25, "log": 30, "log1p": 45, "erf": 40, "maximum": 2}
 COSTS |= {"sin": 300, "cos": 300, "pow": 500}

@@ -152,7 +152,10 @@ def _inlined(definitions: dict[Array, Definition], results: Iterable[Array]) -> 
 
 
 def _is_better_inlined(array: Array, definition: Definition, reads: list[int]) -> bool:
-    if definition.body.op in REDUCTIONS or (definition.sizes, definition.position) != (array.shape, grid(len(array.shape))):
+    if definition.body.op in REDUCTIONS or (definition.sizes, definition.position) != (
+        array.shape,
+        grid(len(array.shape)),
+    ):
         return False
     size, loads, work = math.prod(array.shape), loads_in(definition.body), operation_count([definition.body])
     if sum(reads) <= size:
@@ -196,7 +199,10 @@ def _grouped(definitions: dict[Array, Definition], results: Iterable[Array]) -> 
 def _is_product(nest: Nest) -> bool:
     """Whether it sums products whose factors serve several of its results, as in a product of matrices."""
     terms = [reduction.args[0] for reduction in nest.reductions]
-    return any(term.op == "mul" and all(x.op == "load" for x in term.args) and term.args[0].axes != term.args[1].axes for term in terms)
+    return any(
+        term.op == "mul" and all(x.op == "load" for x in term.args) and term.args[0].axes != term.args[1].axes
+        for term in terms
+    )
 
 
 def _read_the_same(first: Nest, second: Nest) -> bool:
@@ -239,7 +245,9 @@ def _as_continuation(array: Array, definition: Definition, nest: Nest) -> Store 
 
 def _is_reordering(position: tuple[Expr, ...], shape: Shape, sizes: Shape) -> bool:
     """Whether `position` pairs the elements of `shape` one to one with the points of `sizes`, axis by axis."""
-    return len(shape) == len(sizes) and dict(zip(position, shape, strict=True)) == dict(zip(grid(len(sizes)), sizes, strict=True))
+    return len(shape) == len(sizes) and dict(zip(position, shape, strict=True)) == dict(
+        zip(grid(len(sizes)), sizes, strict=True)
+    )
 
 
 def _in_place(nests: list[Nest], targets: dict[Array, Array]) -> list[Nest]:
@@ -251,7 +259,9 @@ def _in_place(nests: list[Nest], targets: dict[Array, Array]) -> list[Nest]:
             if store.array not in targets:
                 continue
             target = targets[store.array]
-            elsewhere = any(load.detail is target and (load.args != store.position or load in reduced) for load in loads)
+            elsewhere = any(
+                load.detail is target and (load.args != store.position or load in reduced) for load in loads
+            )
             if target in read_later or elsewhere:
                 position = grid(len(target.shape))
                 copies.append(Nest(target.shape, [Store(target, position, store.array.load(position))]))

@@ -115,7 +115,9 @@ def layer_norm_backward(
 ) -> Any:
     inner, outer = range(-len(shape), 0), range(x.ndim - len(shape))
     standard, inward = (x - mean) * scale, gradient * (weight or 1)
-    of_x = (inward - inward.mean(inner, keepdim=True) - standard * (inward * standard).mean(inner, keepdim=True)) * scale
+    of_x = (
+        inward - inward.mean(inner, keepdim=True) - standard * (inward * standard).mean(inner, keepdim=True)
+    ) * scale
     if not outer:
         return of_x, gradient * standard, gradient
     return of_x, (gradient * standard).sum(outer), gradient.sum(outer)

@@ -82,7 +82,9 @@ class Memory:
 
     def arrange(self, nests: Sequence[Nest], callers: dict[Array, str]) -> list[Pass | Transposition]:
         """The work of one step, in order. `callers` names the pointer to each of the caller's arrays."""
-        chosen = cheapest_tilings(nests, self.lanes, self.registers, {array: b.inner for array, b in self.state.items()})
+        chosen = cheapest_tilings(
+            nests, self.lanes, self.registers, {array: b.inner for array, b in self.state.items()}
+        )
         inner = _contiguous_axes(nests, chosen)
         # In a band, all that any of its nests uses is needed again in the next turn.
         ends = {nest.band or nest: nest for nest in nests}

@@ -41,9 +41,12 @@ def _tiles(code: Assembler, loops: Sequence[Loop]) -> Iterator[tuple[Point, dict
                     yield corner | {axis: (counter, 0)}, sides | {axis: this_side}
 
 
-def write_step(code: Assembler, name: str, pointers: Sequence[str], step: Sequence[Pass | Transposition], lanes: int) -> None:
+def write_step(
+    code: Assembler, name: str, pointers: Sequence[str], step: Sequence[Pass | Transposition], lanes: int
+) -> None:
     """The function `name` of these pointers. It calls short ones, as LLVM's time grows faster than their length."""
-    parameters, calls = [*pointers, "i64 %turn"], []
+    parameters = [*pointers, "i64 %turn"]
+    calls: list[tuple[int, list[str]]] = []
     for band, run in itertools.groupby(step, lambda work: work.band):
         works, names = list(run), []
         for start in range(0, len(works), PASSES_IN_A_FUNCTION):
@@ -98,7 +101,7 @@ class NestWriter:
         for store in self.work.nest.stores:
             if store.adds:
                 buffer = self.work.buffers[store.array][0]
-                start = self.code.named(f"getelementptr i8, ptr {buffer.base}, i64 {buffer.offset}")
+                start = self.code.moved(buffer.base, buffer.offset)
                 size = buffer.elements * buffer.dtype.itemsize
                 self.code.intrinsic("memset.p0.i64", "void", f"ptr {start}", "i8 0", f"i64 {size}", "i1 false")
         tile = self.work.tiling.tile
@@ -151,7 +154,7 @@ class NestWriter:
                     code.do(f"store {self._with_term(elements, reduction, total)}, ptr {pointer}")
         results = {reduction: code.variable(types[reduction], len(cells)) for reduction in types}
         for (reduction, cell), pointer in running.items():
-            place = code.named(f"getelementptr {types[reduction]}, ptr {results[reduction]}, i64 {cell}")
+            place = code.moved(results[reduction], cell, types[reduction])
             code.do(f"store {self._loaded(reduction, pointer)}, ptr {place}")
         return results
 
@@ -175,7 +178,7 @@ class NestWriter:
                 cell = code.named(f"add i64 {code.named(f'mul i64 {cell}, {side}')}, {steps[axis][0]}")
             elements = self._elements(point)
             for reduction, pointer in sums.items():
-                place = code.named(f"getelementptr {type_name(reduction.dtype, self.sum_lanes)}, ptr {pointer}, i64 {cell}")
+                place = code.moved(pointer, cell, type_name(reduction.dtype, self.sum_lanes))
                 total = self._loaded(reduction, place)
                 if self.lane is not None and self.lane < 0:
                     total = self._across_lanes(elements, reduction, total)

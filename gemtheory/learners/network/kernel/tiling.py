@@ -105,7 +105,11 @@ def _tilings(nest: Nest, lanes: int, registers: int) -> Iterator[Tiling]:
             load_cycles = {load: scattered.get(load, 1 / PER_CYCLE) for load in inner}
             tile, summing = _best_tile(counts, lane, load_cycles, inner_work, (registers - 1) // len(reductions))
             cycles += summing
-        needs = {(load.detail, axis): None for load, axis in moving.items() if axis is not None and not load.detail.is_callers}
+        needs = {
+            (load.detail, axis): None
+            for load, axis in moving.items()
+            if axis is not None and not load.detail.is_callers
+        }
         # With the batch along the lanes, each channel of a map lies in one piece, which the cache prefers.
         if any(axis > 0 and len(array.shape) > 3 and array.home == "scratch" for array, axis in needs):
             cycles *= SPREAD_OUT
@@ -130,7 +134,9 @@ def _best_tile(
         own = np.array([axis in load.axes for axis in free], bool)
         loading += cycles * np.where(own, sizes, repeats).prod(axis=1)
         # The taps of a sliding window find their elements in the cache.
-        taps = [min(at.axes - {BAND_AXIS}, key=counts.__getitem__) for at in load.args if len(at.axes - {BAND_AXIS}) > 1]
+        taps = [
+            min(at.axes - {BAND_AXIS}, key=counts.__getitem__) for at in load.args if len(at.axes - {BAND_AXIS}) > 1
+        ]
         slides = np.array([axis in taps for axis in free], bool)
         traffic += (0.3 if lane in load.axes else 0.1) * np.where(own & ~slides, sizes, repeats).prod(axis=1)
         distinct = np.where(own, tiles, 1).prod(axis=1)

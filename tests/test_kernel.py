@@ -62,10 +62,10 @@ def run_guarded(program, tensors, kinds, batches):
     memory = fenced(torch.full((3, size), 0xFF, dtype=torch.uint8))  # so that unused lanes hold NaN
     state = [view[1].copy_(tensor) for view, tensor in zip(program.views(memory), tensors, strict=True)]
     buffers[program.state.fault].view(memory)[:] = False
-    program.scratch = fenced(program.scratch)
+    scratch = fenced(program.new_scratch())
     before = memory.clone()
-    batches = [Rows(*map(fenced, one)) if isinstance(one, Rows) else fenced(one) for one in batches]
-    outputs = program.run(memory, kinds, batches, networks=[1])
+    batches = [Rows(fenced(one.table), fenced(one.rows)) if isinstance(one, Rows) else fenced(one) for one in batches]
+    outputs = program.run(memory, scratch, kinds, batches, networks=[1])
     spare = spare_bytes(buffers.values(), size)
     assert torch.equal(memory[::2], before[::2]) and torch.equal(memory[1, spare], before[1, spare])
     assert not any(output[::2].any() for output in outputs)
@@ -216,7 +216,7 @@ def test_arguments_that_do_not_fit_are_refused_before_anything_runs():
         (ValueError, [0], Rows(table, rows[None]), [2]),
     ]:
         with pytest.raises(error):
-            program.run(memory, kinds, [argument], networks)
+            program.run(memory, program.new_scratch(), kinds, [argument], networks)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ class Cost(Printable):
         rows = [row(point.name, f"{point.steps:,}", (point,)) for point in self.points]
         if len(self.points) > 1:
             rows.append(row("all", "", self.points))
-        notes = [f"Times are scaled up from a few uncompiled steps on {self.device}; workers divide them."]
+        notes = [f"Times are scaled up from a few steps on {self.device}; workers divide them."]
         notes += dict.fromkeys(f"{arm} is trained {how}." for point in self.points for arm, how in point.how.items())
         if untimed := dict.fromkeys(arm for point in self.points for arm in point.untimed):
             notes.append(f"The time and flops leave out {', '.join(untimed)}, whose cost cannot be foreseen.")

@@ -11,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 from gemtheory.errors import InputError
 
 LOOKUPS = ("__get__", "__repr__", "__format__", "__hash__", "__len__", "untyped_storage", "data_ptr")
+# These reach a tensor's numbers, or its gradient, without passing through torch's dispatcher.
+UNDISPATCHED = {"tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__", "data_ptr", "register_hook"}
 CONVOLUTIONS = ("linear", "conv1d", "conv2d", "conv3d")
 PRODUCTS = ("matmul", "__matmul__", "mm", "bmm")
 

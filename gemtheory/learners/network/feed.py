@@ -48,26 +48,46 @@ class Feed:
         edges = network.batch_edges(recipe, self.loader.rows.shape[1])
         self.steps = [_cut(start, stop, recipe.micro_batches, runs.ranks) for start, stop in pairwise(edges)]
 
+    @property
+    def only_gathers(self) -> bool:
+        """Whether a batch is just some rows of examples in memory."""
+        is_changed = self.crops_batches or self.erase_and_mix is not None or self.shift is not None
+        return self.loader.holds_in_memory(self.transform) and not is_changed
+
+    def shuffled(self, epochs: np.ndarray, members: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """The examples in the order of training, [R, epochs, n]: their positions in D, and their rows in the pool."""
+        own_rows = self.loader.rows[members]
+        size, n = own_rows.shape
+        order = permutations(self._of_epochs(Purpose.BATCH_ORDER, epochs, members).ravel(), n).reshape(size, -1, n)
+        if self.augmentation.repeats > 1:
+            order = order.repeat(self.augmentation.repeats, axis=2)[..., :n]
+        rows = own_rows.take(order + n * np.arange(size)[:, None, None], mode="clip")
+        if self.symmetric:
+            coins = derive(self._of_epochs(Purpose.SYMMETRY, epochs, members), np.arange(n))
+            rows ^= (coins >> np.uint64(63)).view(np.int64)
+        return order, rows
+
+    def model_keys(self, epochs: np.ndarray, starts: np.ndarray, members: slice = slice(None)) -> np.ndarray:
+        """For the noise in the forward pass of the parts that start at `starts`, [R, epochs, parts]."""
+        return derive(self._of_epochs(Purpose.MODEL_NOISE, epochs, members), starts)
+
+    def _of_epochs(self, purpose: Purpose, epochs: np.ndarray, members: slice = slice(None)) -> np.ndarray:
+        """Keys [R, epochs, 1]."""
+        return derive(self.keys[purpose][members, None, None], epochs[:, None])
+
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[list[Part]]:
         """This rank's parts of each step. All that is random is drawn here, so no step waits for the host."""
         loader, n, steps = self.loader, self.loader.rows.shape[1], self.steps[first_step:]
-
-        def keys(purpose: Purpose, labels: np.ndarray) -> np.ndarray:
-            return derive(derive(self.keys[purpose], epoch)[:, None], labels)
-
-        order = permutations(derive(self.keys[Purpose.BATCH_ORDER], epoch), n)
-        if self.augmentation.repeats > 1:
-            order = order.repeat(self.augmentation.repeats, axis=1)[:, :n]
-        rows = loader.rows.take(order + n * np.arange(len(order))[:, None], mode="clip")
-        if self.symmetric:
-            rows ^= (keys(Purpose.SYMMETRY, np.arange(n)) >> np.uint64(63)).view(np.int64)
-        augmented = self.crops_batches or not loader.holds_in_memory(self.transform)
-        noise = (keys(Purpose.AUGMENTATION, np.arange(n)) >> np.uint64(1)).view(np.int64) if augmented else None
+        epochs, noise = np.array([epoch]), None
+        order, rows = (values[:, 0] for values in self.shuffled(epochs))
+        if self.crops_batches or not loader.holds_in_memory(self.transform):
+            bits = derive(self._of_epochs(Purpose.AUGMENTATION, epochs)[:, 0], np.arange(n))
+            noise = (bits >> np.uint64(1)).view(np.int64)
         crop_noise = loader.to_device(noise) if self.crops_batches and noise is not None else None
 
         parts = [part for step in steps for part, _ in step]
         starts = np.array([part.start for part in parts], int)
-        model_keys = keys(Purpose.MODEL_NOISE, starts).T.copy()
+        model_keys = self.model_keys(epochs, starts)[:, 0].T.copy()
         device_keys = loader.to_device(model_keys.view(np.int64))
         sources = [loader.raw_inputs(rows, noise, parts, self.transform), loader.targets(rows, parts)]
         positions, batches = loader.to_device(order), zip(*sources, map(Keys, model_keys, device_keys), strict=True)

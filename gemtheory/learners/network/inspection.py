@@ -26,6 +26,7 @@ class Anatomy:
 
     output_shape: tuple[int, ...]
     state_bytes: int
+    largest_weight_bytes: int
     input_bytes: int
     activation_bytes: float
     flops: float
@@ -53,6 +54,7 @@ def examine(module: nn.Module, inputs: Any) -> Anatomy:
     return Anatomy(
         output_shape=tuple(outputs.shape[1:]),
         state_bytes=sum(tensor.numel() * tensor.element_size() for tensor in state),
+        largest_weight_bytes=max(tensor.numel() * tensor.element_size() for tensor in state),
         input_bytes=input_bytes,
         activation_bytes=log.allocated_bytes / count + input_bytes,
         flops=max(log.flops / count, 2 * sum(tensor.numel() for tensor in state)),

@@ -11,18 +11,20 @@ import numpy as np
 import torch
 
 from gemtheory.data.loading import InputFormat
-from gemtheory.data.nested import is_nested
 from gemtheory.data.run_group import RunGroup
 from gemtheory.data.sampling import Sampler
 from gemtheory.errors import InputError, first_line
 from gemtheory.learners.network import execution, stackability
 from gemtheory.learners.network.execution import Execution, Workload
+from gemtheory.learners.network.kernel.expressions import Unsupported
+from gemtheory.learners.network.kernel.network import EVALUATION_BATCH, KernelFailed
+from gemtheory.learners.network.kernel.training import KernelTraining, traced
 from gemtheory.learners.network.loop import Setup, Training
 from gemtheory.learners.network.model import Network, check_recipe, checked_network
 from gemtheory.learners.network.objective_checks import ObjectiveTraits, examine_objective, own_copy
 from gemtheory.learners.network.stacked import CannotStack
 from gemtheory.learners.network.torch_optimizer import acts_by_element
-from gemtheory.learners.problem import CPU, Problem, trial_draws, trial_inputs, trial_targets
+from gemtheory.learners.problem import CPU, Problem, trial_inputs, trial_targets
 from gemtheory.learners.protocol import Fit, Learner, Needs
 from gemtheory.measuring.task_inference import MODEL_ERRORS
 from gemtheory.measuring.tasks import Task
@@ -53,29 +55,30 @@ class NetworkLearner(Learner):
     changed_by_measuring: bool = False
 
     def start(self, runs: RunGroup) -> Fit:
-        return Training(self.setup, runs)
+        return _training(self.setup, runs)
 
     def fallback(self, error: Exception) -> Learner | None:
-        chosen = self.setup.execution
-        if isinstance(error, CannotStack):
+        if isinstance(error, CannotStack | KernelFailed):
             warnings.warn(f"some networks trained singly: {error}", stacklevel=1)
             plain = replace(self.setup, execution=Execution())
             return replace(self, setup=plain, needs=replace(self.needs, together=False))
         if self.needs.large_products and "precision" in str(error):  # the model asked torch, which cannot then say
             return replace(self, needs=replace(self.needs, large_products=False))
-        if chosen.compiled:
-            return replace(self, setup=replace(self.setup, execution=replace(chosen, compiled=False)))
         return None
 
     def timed_seconds(self, problem: Problem) -> float | None:
         setup, work, device = self.setup, self.workload, problem.device
         if not work.steps:
             return None
+        if setup.execution.kernel:
+            return _timed_in_kernel(setup, problem)
         per_example = 3 * work.anatomy.flops * setup.execution.width * work.passes
         size = max(min(work.batch_size, int(TIMED_FLOPS[device.type] / per_example)), 2)
         endless = {"drop_last": True, "epochs": 10**6, "early_stopping": None}
         recipe = replace(setup.recipe, batch_size=size, micro_batches=1, **endless)  # type: ignore[arg-type]
-        training = _trial_training(replace(setup, recipe=recipe), problem.sampler, setup.execution.width, device)
+        training = Training(
+            replace(setup, recipe=recipe), _trial_runs(setup, problem.sampler, setup.execution.width, device)
+        )
         steps = training.steps(None)
         list(islice(steps, 2))  # these choose kernels and allocate
         start, count = time.perf_counter(), 0
@@ -108,16 +111,15 @@ def network_learner(arm: Arm, problem: Problem) -> Learner:
         )
     edges, passes = network.batch_edges(recipe, design.n or 0), 1 if objective.shift is None else 2
     work = Workload(anatomy, edges, recipe.micro_batches, recipe.epochs, passes, design.test_size or 0)
-    chosen, how, notices = _choose_execution(network, objective, traits, recipe, work, problem)
-    batch = execution.measuring_batch(anatomy, work.batch_size, chosen.width, problem.device)
-    setup = Setup(network, recipe, objective, traits, chosen, batch)
-    _rehearse(setup, problem.sampler)
+    plain = Setup(network, recipe, objective, traits, Execution(), work.batch_size)
+    _rehearse(plain, problem.sampler)
+    setup, how, notices = _choose_back_end(plain, work, problem)
     return NetworkLearner(
         setup=setup,
         workload=work,
         task=network.task,
         input_format=network.input_format,
-        needs=_needs(work, chosen, how, problem),
+        needs=_needs(work, setup.execution, how, problem),
         definition=network.definition | {"recipe": describe(recipe), "objective": describe(objective)},
         epochs=recipe.epochs,
         batch_size=recipe.batch_size,
@@ -153,14 +155,49 @@ def _tried(check: Any, network: Network, adapting: Objective | None, sampler: Sa
     return check(new_module, trial_inputs(sampler, network.input_format)[1])
 
 
-def _choose_execution(
-    network: Network, objective: Objective, traits: ObjectiveTraits, recipe: Recipe, work: Workload, problem: Problem
+def _choose_back_end(plain: Setup, work: Workload, problem: Problem) -> tuple[Setup, str, tuple[str, ...]]:
+    """The fastest that applies, the same in words, and a notice if it is slower than the model's size would allow."""
+    width, no_kernel = problem.width or execution.stack_width(work, problem), None
+    if problem.device.type == "cpu" and problem.ranks == 1:
+        no_kernel = execution.why_no_kernel(work, problem, plain.recipe, width)
+        if no_kernel is None:
+            chosen = execution.kernel_execution(work, problem)
+            batch = execution.kernel_measuring_batch(work.anatomy, chosen.width, EVALUATION_BATCH)
+            setup = replace(plain, execution=chosen, measuring_batch=batch)
+            no_kernel = _why_not_traced(setup, problem.sampler)
+            if no_kernel is None:
+                return setup, "in a compiled kernel", ()
+    chosen, how, notices = _stack_or_plain(plain, work, problem, width)
+    if no_kernel and not notices:
+        how += f"; not in a kernel, as {no_kernel}"
+    batch = execution.measuring_batch(work.anatomy, work.batch_size, chosen.width, problem.device)
+    return replace(plain, execution=chosen, measuring_batch=batch), how, notices
+
+
+def _why_not_traced(setup: Setup, sampler: Sampler) -> str | None:
+    if not setup.traits.traceable:
+        return setup.traits.obstacle or "the objective reads the progress of training in Python"
+    for check in stackability.why_only_plain, stackability.why_unlike:
+        if obstacle := _tried(check, setup.network, _adapting(setup.objective), sampler):
+            return f"the model cannot be traced: {obstacle}"
+    try:
+        traced(setup, _trial_runs(setup, sampler, 1, CPU))
+    except Unsupported as error:
+        return f"a step needs {error}"
+    except Exception as error:  # if it is a fault of the user's code, another back end meets it too
+        return f"a step could not be traced ({first_line(error)[:120]})"
+    return None
+
+
+def _adapting(objective: Objective) -> Objective | None:
+    return None if type(objective).adapt is Objective.adapt else objective
+
+
+def _stack_or_plain(
+    plain: Setup, work: Workload, problem: Problem, width: int | None
 ) -> tuple[Execution, str, tuple[str, ...]]:
-    """The back end, the same in words, and a notice if it is slower than the model's size would allow."""
-    sampler, adapting = problem.sampler, None if type(objective).adapt is Objective.adapt else objective
-    traceable = traits.traceable and isinstance(recipe.optimizer, str) and recipe.class_weights is None
-    traceable = traceable and not is_nested(trial_draws(sampler)[0].train.examples.inputs)
-    width = problem.width or execution.stack_width(work, problem, traceable)
+    network, traits, recipe = plain.network, plain.traits, plain.recipe
+    sampler, adapting = problem.sampler, _adapting(plain.objective)
     obstacle = _tried(stackability.why_only_plain, network, adapting, sampler)
     only_tensors = obstacle is None
     if problem.ranks > 1 or width is None:
@@ -174,8 +211,8 @@ def _choose_execution(
         if not reason and not acts_by_element(recipe.optimizer):
             reason = "the optimiser is not known to treat each weight by itself"
         if not reason:
-            chosen = execution.stacked_execution(work, problem, width, traceable)
-            return chosen, f"stacked, {chosen.width} wide{', compiled' if chosen.compiled else ''}", ()
+            chosen = execution.stacked_execution(problem, width)
+            return chosen, f"stacked, {chosen.width} wide", ()
         notices = (f"The networks trained singly, as {reason}.",)
     # Another memory layout is hidden from the model, but not from a user's optimiser or objective.
     may_lay_out = (
@@ -186,19 +223,20 @@ def _choose_execution(
 
 
 def _needs(work: Workload, chosen: Execution, how: str, problem: Problem) -> Needs:
-    anatomy, seconds = work.anatomy, work.rough_seconds(chosen.width)
+    anatomy, together = work.anatomy, chosen.stacked or chosen.kernel
+    seconds = work.kernel_seconds if chosen.kernel else work.rough_seconds(chosen.width)
     plain_group = max(min(int(PLAIN_GROUP_SECONDS / seconds), problem.runs // 8), 1)
     return Needs(
         how,
-        group=chosen.width if chosen.stacked else plain_group,
-        together=chosen.stacked,
+        group=chosen.width if together else plain_group,
+        together=together,
         seconds=seconds,
         flops=work.flops,
         example_flops=anatomy.flops,
         steps=work.steps,
         memory_bytes=work.member_bytes,
         weight_bytes=anatomy.state_bytes,
-        multithreaded=execution.is_multithreaded(anatomy, work.batch_size, problem.device),
+        multithreaded=not chosen.kernel and execution.is_multithreaded(anatomy, work.batch_size, problem.device),
         large_products=chosen.only_tensors and anatomy.flops * work.batch_size > execution.ONEDNN_FLOPS,
     )
 
@@ -209,7 +247,7 @@ def _rehearse(setup: Setup, sampler: Sampler) -> None:
     if isinstance(recipe.optimizer, str) and setup.network.input_format.images is None:
         return
     brief = replace(recipe, batch_size=4, micro_batches=1, epochs=1, early_stopping=None)
-    training = _trial_training(replace(setup, recipe=brief, execution=Execution()), sampler, 1, CPU)
+    training = Training(replace(setup, recipe=brief), _trial_runs(setup, sampler, 1, CPU))
     if isinstance(recipe.optimizer, str):
         next(training.feed.epoch(0))
         return
@@ -221,7 +259,23 @@ def _rehearse(setup: Setup, sampler: Sampler) -> None:
         raise InputError(f"the optimiser cannot train this model: {first_line(error)}") from error
 
 
-def _trial_training(setup: Setup, sampler: Sampler, width: int, device: torch.device) -> Training:
+def _training(setup: Setup, runs: RunGroup) -> Training:
+    return KernelTraining(setup, runs) if setup.execution.kernel else Training(setup, runs)
+
+
+def _timed_in_kernel(setup: Setup, problem: Problem) -> float:
+    """Of one run, with its share of the compiling."""
+    started = time.perf_counter()
+    runs = _trial_runs(setup, problem.sampler, min(setup.execution.width, 32), CPU)
+    training = KernelTraining(setup, runs)
+    training.setup, training.stopping.patience = replace(setup, recipe=replace(setup.recipe, early_stopping=None)), None
+    compiled, share = time.perf_counter(), 1.0
+    for share in training.steps(None):  # noqa: B007
+        if time.perf_counter() - compiled > TIMED_SECONDS:
+            break
+    return (time.perf_counter() - compiled) / share / len(runs) + (compiled - started) / problem.runs
+
+
+def _trial_runs(setup: Setup, sampler: Sampler, width: int, device: torch.device) -> RunGroup:
     members, network = np.arange(width)[:, None] * np.array([1, 0, 0]), setup.network
-    runs = RunGroup(sampler, 0, members, network.input_format, network.task.encode, device)
-    return Training(replace(setup, execution=replace(setup.execution, compiled=False)), runs)
+    return RunGroup(sampler, 0, members, network.input_format, network.task.encode, device)

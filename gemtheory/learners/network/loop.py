@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from gemtheory.data.run_group import RunGroup
-from gemtheory.learners.network.compiled import CompiledStep
 from gemtheory.learners.network.early_stopping import EarlyStopping
 from gemtheory.learners.network.execution import Execution
 from gemtheory.learners.network.feed import Feed
@@ -44,29 +43,31 @@ class Training(Fit):
     def __init__(self, setup: Setup, runs: RunGroup) -> None:
         self.setup, self.runs, self.measuring_batch = setup, runs, setup.measuring_batch
         self.objective = own_copy(setup.objective)
-        modules = []
-        for key in runs.keys(Purpose.INITIALISATION):
-            seed_globals(key)
-            modules.append(setup.network.new_module(self.objective.adapt))
-        self.population = _population(setup, modules, runs)
+        self.population = self._new_population()
         self.feed = Feed(runs, setup.network, setup.recipe, self.objective.shift)
         self.stopping = EarlyStopping(setup.recipe.early_stopping, self.population)
         self.steps_done = 0
         self.initial_python_state = self._python_state()
 
+    def _new_population(self) -> Population:
+        modules = []
+        for key in self.runs.keys(Purpose.INITIALISATION):
+            seed_globals(key)
+            modules.append(self.setup.network.new_module(self.objective.adapt))
+        return _population(self.setup, modules, self.runs)
+
     @cached_property
     def step(self) -> Step:
-        setup, runs, population = self.setup, self.runs, self.population
-        task = setup.network.task.on(runs.device)
-        weights = class_weights_of(setup.recipe, task, runs.train.encoded_targets, runs.train.rows)
-        on_device = None if weights is None else runs.train.to_device(weights).to(task.dtype)
-        goal = Goal(self.objective, task, setup.recipe, runs.ranks, setup.traits.uses_mean, on_device)
+        setup, population, goal = self.setup, self.population, goal_of(self.setup, self.objective, self.runs)
         if isinstance(population, Plain):
             return PlainStep(goal, population, may_fuse=setup.execution.only_tensors)
         assert isinstance(population, Stacked)
-        if setup.execution.compiled and population.size == setup.execution.width:
-            return CompiledStep(goal, population, setup)
         return (StackedStep if isinstance(setup.recipe.optimizer, str) else StackedTorchStep)(goal, population)
+
+    @cached_property
+    def optimizer(self) -> Any:
+        """With `snapshot` and `restore`."""
+        return self.step.optimizer
 
     def train(self, watcher: Watcher) -> None:
         with _flushing_denormals(self.setup.execution.only_tensors):
@@ -76,20 +77,34 @@ class Training(Fit):
             raise CannotStack("the model or the objective changed Python state that the stack shared")
 
     def steps(self, watcher: Watcher | None) -> Iterator[float]:
-        """Train, and yield the share done after each step. At every yield `snapshot` is enough to go on from."""
+        """Train, and yield the share done after each step, or stretch of steps. `snapshot` can be taken at any yield."""
         recipe, per_epoch = self.setup.recipe, len(self.feed.steps)
-        for epoch in range(self.steps_done // per_epoch, recipe.epochs):
-            first = self.steps_done % per_epoch
+        while self.steps_done < per_epoch * recipe.epochs:
+            epoch, first = divmod(self.steps_done, per_epoch)
             if first == 0 and self.stopping.ends_after(epoch, watcher):
                 return
             if first == 0 and watcher is not None:
                 watcher.after_epochs(epoch)
-            progress = torch.full((), epoch / recipe.epochs, device=self.runs.device)
-            for index, parts in enumerate(self.feed.epoch(epoch, first), first):
-                self.step.take(parts, progress, recipe.learning_rate(epoch, index / per_epoch))
-                self.steps_done += 1
+            for count in self._take_steps(self._next_measurement(epoch, watcher)):
+                self.steps_done += count
                 yield self.steps_done / (per_epoch * recipe.epochs)
         self.stopping.finish(recipe.epochs, watcher)
+
+    def _take_steps(self, until_epoch: int) -> Iterator[int]:
+        """Go on for a while, at most until so many epochs are complete. Yields the number of steps since it last did."""
+        recipe, per_epoch = self.setup.recipe, len(self.feed.steps)
+        epoch, first = divmod(self.steps_done, per_epoch)
+        progress = torch.full((), epoch / recipe.epochs, device=self.runs.device)
+        for index, parts in enumerate(self.feed.epoch(epoch, first), first):
+            self.step.take(parts, progress, recipe.learning_rate(epoch, index / per_epoch))
+            yield 1
+
+    def _next_measurement(self, epoch: int, watcher: Watcher | None) -> int:
+        """The number of complete epochs at which the networks are next looked at."""
+        if self.setup.recipe.early_stopping:
+            return epoch + 1
+        later = (count for count in (watcher.curve_epochs if watcher else ()) if count > epoch)
+        return min(later, default=self.setup.recipe.epochs)
 
     def evaluating(self) -> AbstractContextManager[None]:
         if self.runs.ranks.size > 1:  # each rank has its own BatchNorm statistics; as under DDP, the first's count
@@ -113,7 +128,7 @@ class Training(Fit):
         return {"features": self.population.weight_norms()} | self.stopping.details()
 
     def snapshot(self) -> Arrays | None:
-        optimizer = self.step.optimizer.snapshot()
+        optimizer = self.optimizer.snapshot()
         if optimizer is None or self._python_state() != self.initial_python_state:
             return None
         parts = {"weights": self.weights(), "optimizer": optimizer, "stopping": self.stopping.snapshot()}
@@ -127,17 +142,25 @@ class Training(Fit):
         if str(saved.get("optimizer")) != self._optimizer_kind or not self.population.fits(part("weights")):
             return False
         self.population.load(part("weights"))
-        self.step.optimizer.restore(part("optimizer"))
+        self.optimizer.restore(part("optimizer"))
         self.stopping.restore(part("stopping"))
         self.steps_done = int(saved["steps_done"])
         return True
 
     @property
     def _optimizer_kind(self) -> str:
-        return type(self.step.optimizer).__name__
+        return type(self.optimizer).__name__
 
     def _python_state(self) -> str:
         return python_state(self.population.module, self.objective)
+
+
+def goal_of(setup: Setup, objective: Objective, runs: RunGroup) -> Goal:
+    """`objective` is these runs' own copy of the setup's."""
+    task = setup.network.task.on(runs.device)
+    weights = class_weights_of(setup.recipe, task, runs.train.encoded_targets, runs.train.rows)
+    on_device = None if weights is None else runs.train.to_device(weights).to(task.dtype)
+    return Goal(objective, task, setup.recipe, runs.ranks, setup.traits.uses_mean, on_device)
 
 
 def _population(setup: Setup, modules: list[nn.Module], runs: RunGroup) -> Population:

@@ -19,7 +19,7 @@ from gemtheory.learners.network.call_log import CallLog
 from gemtheory.learners.network.member_ops import MemberOps
 from gemtheory.learners.network.plain import Plain
 from gemtheory.learners.network.population import evaluating, logits_of, state_of
-from gemtheory.learners.network.python_state import host_generators, python_state
+from gemtheory.learners.network.python_state import alike_but_for_weights, host_generators, python_state
 from gemtheory.learners.network.stacked import CannotStack, Stacked
 from gemtheory.learners.problem import CPU
 from gemtheory.seeds import Keys, seed_globals
@@ -56,6 +56,15 @@ def why_only_plain(new_module: NewModule, inputs: Any) -> str | None:
     if host_generators() != generators:
         return "its forward pass draws from NumPy's or Python's generator"
     return None
+
+
+def why_unlike(new_module: NewModule, inputs: Any) -> str | None:
+    """Whether one traced network could not stand for the others."""
+    modules = []
+    for seed in (0, 1):
+        seed_globals(seed)
+        modules.append(new_module().cpu())
+    return None if alike_but_for_weights(modules) else "its networks differ in more than their parameters and buffers"
 
 
 def why_not_stacked(new_module: NewModule, inputs: Any) -> str | None:

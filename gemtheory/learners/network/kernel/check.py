@@ -23,13 +23,15 @@ def check(program: Program) -> None:
 
     Changes are compared, not results: a step is so small beside the weights that any would pass, even one uphill.
     """
-    before = program.state.example
+    before, scratch = copies_of(program.state.example), program.new_scratch()
     for kind, trace in enumerate(program.traces):
         states = program.allocate(1)
         ours = [view[0].copy_(tensor) for view, tensor in zip(program.views(states), before, strict=True)]
-        batch = [one._replace(rows=one.rows[None]) if isinstance(one, Rows) else one[None] for one in trace.batch]
-        outputs, theirs = program.run(states, [kind], batch), copies_of(before)
-        expected = trace.function(theirs, copies_of(trace.batch))
+        batch = [Rows(one.table, one.rows[None]) if isinstance(one, Rows) else one[None] for one in trace.batch]
+        outputs = program.run(states, scratch, [kind], batch)
+        with program.state.borrowed() as tensors:
+            expected = trace.function(tensors, copies_of(trace.batch))
+            theirs = copies_of(tensors)
         if not _agree(ours, theirs, before) or not _agree(outputs, expected, [torch.zeros(())] * len(outputs)):
             raise WrongKernel("the kernel's step differs from torch's")
 

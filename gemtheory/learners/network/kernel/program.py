@@ -59,9 +59,8 @@ class Program:
         pairs = zip(self.state.arrays, self.state.example, strict=True)
         return [self.memory.state[array].view(states).view(len(states), *one.shape) for array, one in pairs]
 
-    @cached_property
-    def scratch(self) -> Tensor:
-        """Bytes [1, size]. As all calls share them, one thread at a time may run a program."""
+    def new_scratch(self) -> Tensor:
+        """Bytes [1, size] for what a step computes on the way. Each thread needs its own."""
         scratch = _zeroed_bytes(1, self.memory.scratch_bytes)
         for buffer, preset in self.memory.presets.items():
             buffer.view(scratch)[:] = preset
@@ -77,7 +76,12 @@ class Program:
         return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * count)(self._engine.get_function_address("run"))
 
     def run(
-        self, states: Tensor, kinds: ArrayLike, batches: Sequence[Argument], networks: ArrayLike | None = None
+        self,
+        states: Tensor,
+        scratch: Tensor,
+        kinds: ArrayLike,
+        batches: Sequence[Argument],
+        networks: ArrayLike | None = None,
     ) -> list[Tensor]:
         """Take steps, one network after another, and return each output as [networks, all its steps' elements].
 
@@ -91,6 +95,8 @@ class Program:
         taking = np.arange(len(states)) if networks is None else np.array(networks, np.int64).ravel()
         if _form(states) != ((self.memory.state_bytes,), torch.uint8, "cpu") or not states.is_contiguous():
             raise ValueError("the states are not this program's")
+        if scratch.shape != (1, self.memory.scratch_bytes) or scratch.dtype != torch.uint8:
+            raise ValueError("the scratch space is not this program's")
         if _is_beyond(taking, len(states)) or steps.max(initial=0) >= len(self.traces):
             raise ValueError("there is no such network, or no such kind of step")
         lengths = (np.bincount(steps, minlength=len(self.traces)) @ self._consumed).tolist()
@@ -98,7 +104,7 @@ class Program:
         inputs = [(one.rows if isinstance(one, Rows) else one).contiguous() for one in batches]
         sized = zip(self.traces[0].outputs, lengths[len(inputs) :], strict=True)
         outputs = [torch.zeros(len(states), length, dtype=array.dtype) for array, length in sized]
-        arguments = [states.data_ptr(), self.scratch.data_ptr(), taking.ctypes.data, len(taking)]
+        arguments = [states.data_ptr(), scratch.data_ptr(), taking.ctypes.data, len(taking)]
         arguments += [steps.ctypes.data, len(steps), *(table.data_ptr() for table in tables)]
         for stream, array, length in zip(inputs + outputs, self._streams[0], lengths, strict=True):
             fits = len(stream) in (1, len(states)) and stream.numel() == len(stream) * length

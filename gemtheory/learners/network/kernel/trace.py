@@ -1,24 +1,26 @@
 """A function of a network's state and a batch, as formulas for the new state and the outputs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from gemtheory.learners.network.call_log import UNDISPATCHED, address
 from gemtheory.learners.network.kernel.expressions import Array, Unsupported, along, grid, index, lookup
 from gemtheory.learners.network.kernel.tracer import Tracer
 from gemtheory.learners.network.kernel.values import Value, copied, squeezed, whole
 
 ANY_ROWS = 1 << 40  # a table's length is known only when a program runs, which checks the rows against it
-# These reach a tensor's numbers, or its gradient, without passing through the dispatcher.
-UNSEEN = {"tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__", "data_ptr", "register_hook"}
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Rows:
     """Stands for `table[rows]`, which the kernel gathers itself."""
 
     table: Tensor
@@ -30,18 +32,30 @@ Function = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]
 
 
 class State:
-    """The tensors that each network keeps from step to step."""
+    """The tensors that each network keeps from step to step. A function may reach them by any path, as a module does."""
 
     def __init__(self, example: Sequence[Tensor]) -> None:
         self.example = [tensor.detach() for tensor in example]
         self.arrays = [Array(squeezed(tensor.shape), tensor.dtype, "state") for tensor in example]
         self.fault = Array((), torch.bool, "state")  # whether an index was out of range
+        if len(set(map(address, example))) < len(example):
+            raise Unsupported("parameters or buffers that share memory")
+
+    @contextmanager
+    def borrowed(self) -> Iterator[list[Tensor]]:
+        """The tensors, which get their values back afterwards."""
+        before = [tensor.clone() for tensor in self.example]
+        try:
+            yield self.example
+        finally:
+            for tensor, values in zip(self.example, before, strict=True):
+                tensor.copy_(values)
 
 
 class Trace:
     """`function(state, batch)` may change the state's tensors in place, and returns a list of outputs.
 
-    It is called once, on copies of the examples, and must do the same whatever the tensors hold. Raises `Unsupported`
+    It is called once, on the examples, and must do the same whatever the tensors hold. Raises `Unsupported`
     if it does something that a kernel cannot.
     """
 
@@ -49,7 +63,7 @@ class Trace:
         self.function, self.batch = function, batch
         self.inputs = [_stream(one.rows if isinstance(one, Rows) else one) for one in batch]
         self.tables: dict[int, Array] = {}
-        tracer, tensors, given = Tracer(), copies_of(state.example), copies_of(batch)
+        tracer, tensors, given = Tracer(), state.example, copies_of(batch)
         for tensor, array in zip(tensors, state.arrays, strict=True):
             tracer.bind(tensor, whole(array, tensor.shape))
         for number, (argument, stream) in enumerate(zip(batch, self.inputs, strict=True)):
@@ -60,7 +74,7 @@ class Trace:
                 value = copied(whole(stream, argument.shape))
             tracer.bind(given[number], value)
         before = [tracer.value_of(tensor).expr for tensor in tensors]
-        with _NothingUnseen(), tracer:
+        with state.borrowed(), _NothingUnseen(), tracer:
             outputs = function(tensors, given)
         after = zip(state.arrays, map(tracer.value_of, tensors), before, strict=True)
         self.results = {array: value for array, value, old in after if value.expr is not old}
@@ -79,7 +93,7 @@ def copies_of(arguments: Sequence[Argument]) -> list[Tensor]:
 
 class _NothingUnseen(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in UNSEEN:
+        if getattr(func, "__name__", "") in UNDISPATCHED:
             raise Unsupported(f"a tensor's `{func.__name__}`")
         if func is torch.autograd.grad and _has_python_backward(*args[0]):
             raise Unsupported("a custom autograd.Function")

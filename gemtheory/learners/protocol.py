@@ -25,6 +25,8 @@ class Stopped(BaseException):
 class Watcher(Protocol):
     """What a learner reports to while it trains."""
 
+    curve_epochs: Sequence[int]  # the counts at which `after_epochs` measures; a learner may skip the others but 0
+
     def progress(self, share: float) -> None:
         """Call it often. It may take a snapshot, or raise `Stopped`."""
 

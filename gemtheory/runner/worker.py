@@ -5,7 +5,7 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -139,6 +139,7 @@ class _Watcher:
         self.runs = job.group(members, worker.resources.device, worker.ranks)
         self.fit: Fit = job.learner.start(self.runs)
         self.measurer = Measurer(self.fit, job.learner.task, self.runs, job.measures)
+        self.curve_epochs: Sequence[int] = job.measures.curve_epochs
         self.checkpoint = worker.workspace.checkpoint_path(members)
 
     def train(self) -> Finished:

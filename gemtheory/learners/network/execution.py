@@ -26,6 +26,7 @@ ONEDNN_FLOPS = 2e5
 FLOPS_PER_SECOND = 1.2e11
 BYTES_PER_SECOND = 3e9
 SECONDS_PER_CALL = 5e-5
+SECONDS_PER_RUN = 7e-4  # to build a module
 KERNEL_SECONDS_PER_CALL = 0.05  # of the forward pass, to compile a step
 KERNEL_BYTES_PER_SECOND = 3e10
 KERNEL_SECONDS_PER_EXAMPLE = 1e-8
@@ -81,7 +82,7 @@ class Workload:
         """Of one run on one core, with one measurement, in a stack of `width` or alone."""
         calls = (self.anatomy.operations + 4) * SECONDS_PER_CALL / width
         activations = self.batch_size * self.anatomy.activation_bytes / BYTES_PER_SECOND
-        return self._product_seconds + self.steps * (calls + activations)
+        return SECONDS_PER_RUN + self._product_seconds + self.steps * (calls + activations)
 
     @property
     def kernel_seconds(self) -> float:

@@ -200,11 +200,13 @@ def _stack_or_plain(
     sampler, adapting = problem.sampler, _adapting(plain.objective)
     obstacle = _tried(stackability.why_only_plain, network, adapting, sampler)
     only_tensors = obstacle is None
-    if problem.ranks > 1 or width is None:
-        reason = (
-            "it is spread over ranks" if problem.ranks > 1 else "one network is large enough to keep the device busy"
-        )
-        notices: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+    if problem.ranks > 1:
+        reason = "it is spread over ranks"
+    elif width is None:
+        reason = "one network is large enough to keep the device busy"
+    elif problem.device.type == "cuda" and min(width, problem.runs) == 1:
+        reason = "it is the only network"
     else:
         obstacle = obstacle or _tried(stackability.why_not_stacked, network, adapting, sampler)
         reason = traits.obstacle or (obstacle and f"the model cannot be stacked: {obstacle}")

@@ -1,8 +1,4 @@
-import os
 import random
-import subprocess
-import sys
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -24,9 +20,7 @@ from helpers import (
 from torch import nn, optim
 
 import gemtheory as gt
-from gemtheory.learners.network import compiled, execution
-from gemtheory.learners.network.stack_optimizer import StackOptimizer, TraceableOptimizer
-from gemtheory.learners.network.step import StackedStep
+from gemtheory.learners.network.stack_optimizer import StackOptimizer
 from gemtheory.seeds import derive
 
 EXACT = gt.Recipe(lr=0.05, epochs=4, batch_size=16, precision="float64")
@@ -207,55 +201,6 @@ def test_a_forward_pass_that_uses_pythons_generator_is_not_shared():
     assert trained_singly(run(study(model=lambda: Noisy(2, 2))))
 
 
-def test_the_compiled_step_matches_a_plain_loop(monkeypatch):
-    monkeypatch.setattr(execution, "COMPILE_SECONDS", -1)
-    subject = exact_study(data=gt.data.Spirals(32, 30), objectives={"gem": gt.GEM()}, draws=5)
-    assert_matches_plain_loop(subject, run(subject, width=3), make_optimizer=adam, loss=algorithm_1)
-    assert compiled._KERNELS.popitem()[1] is not None
-
-
-def test_a_network_too_large_to_stack_is_compiled_alone_where_that_pays(monkeypatch, capsys):
-    monkeypatch.setitem(execution.STACK_BYTES, "cpu", 1)
-    data, recipe = gt.data.Spirals(40, 30), replace(EXACT, batch_size=20)
-    subject = exact_study(data=data, model=lambda: nn.Sequential(mlp(20, 2, 20), nn.Linear(20, 2)), recipe=recipe)
-    run(subject, progress=True)
-    assert "(singly" in capsys.readouterr().err
-    monkeypatch.setattr(execution, "COMPILE_SECONDS", -1)
-    assert_matches_plain_loop(subject, run(subject, progress=True), make_optimizer=adam)
-    assert "1 wide, compiled" in capsys.readouterr().err
-    assert compiled._KERNELS.popitem()[1] is not None
-
-
-def test_a_machine_without_a_compiler_trains_all_the_same(tmp_path):
-    code = "from gemtheory.learners.network import execution; execution.COMPILE_SECONDS = -1; from helpers import *; run(study(), 'store')"
-    environment = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "empty")}
-    finished = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
-    assert "training without compilation" in finished.stderr
-    np.testing.assert_allclose(gt.load("store").test_losses, run(study()).test_losses, rtol=1e-4)
-
-
-@pytest.mark.parametrize("name", RECIPES)
-def test_the_optimiser_that_is_compiled_matches_a_plain_loop(name, monkeypatch):
-    monkeypatch.setattr(StackedStep, "optimizer_type", TraceableOptimizer)
-    monkeypatch.setattr(
-        gt.Recipe, "learning_rate", lambda *a, rate=gt.Recipe.learning_rate: torch.tensor(rate(*a), dtype=float)
-    )
-    subject = exact_study(recipe=replace(EXACT, **RECIPES[name][0]), draws=2)
-    with warnings.catch_warnings(action="ignore"):
-        assert_matches_plain_loop(subject, run(subject), **RECIPES[name][1])
-
-
-def test_compiled_dropout_and_batch_norm_are_the_eager_ones(monkeypatch):
-    def model():
-        return nn.Sequential(nn.Linear(2, 8, bias=False), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(), nn.Linear(8, 2))
-
-    subject = exact_study(data=gt.data.Spirals(32, 30), model=model)
-    eager = run(subject)
-    monkeypatch.setattr(execution, "COMPILE_SECONDS", -1)
-    np.testing.assert_allclose(run(subject).test_losses, eager.test_losses, rtol=1e-9)
-    assert compiled._KERNELS.popitem()[1] is not None
-
-
 def test_a_buffer_that_is_replaced_not_updated_trains_singly():
     class Centred(nn.Linear):
         def __init__(self):
@@ -397,10 +342,6 @@ def test_running_out_of_memory_narrows_the_stack(monkeypatch):
 
     monkeypatch.setattr(StackOptimizer, "step", small_card)
     assert_same_runs(run(study(draws=7)), expected)
-
-    monkeypatch.setattr(execution, "COMPILE_SECONDS", -1)  # the last run is then padded to a stack of three
-    monkeypatch.setattr(compiled.CompiledStep, "take", small_card)
-    assert_same_runs(run(study(draws=7), width=3), expected)
 
 
 def test_no_step_reads_a_value_back_from_the_device():

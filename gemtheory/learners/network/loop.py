@@ -77,7 +77,7 @@ class Training(Fit):
             raise CannotStack("the model or the objective changed Python state that the stack shared")
 
     def steps(self, watcher: Watcher | None) -> Iterator[float]:
-        """Train, and yield the share done after each step, or stretch of steps. `snapshot` can be taken at any yield."""
+        """Train, and yield the share done after each step or stretch of steps. A `snapshot` can be taken there."""
         recipe, per_epoch = self.setup.recipe, len(self.feed.steps)
         while self.steps_done < per_epoch * recipe.epochs:
             epoch, first = divmod(self.steps_done, per_epoch)
@@ -91,7 +91,7 @@ class Training(Fit):
         self.stopping.finish(recipe.epochs, watcher)
 
     def _take_steps(self, until_epoch: int) -> Iterator[int]:
-        """Go on for a while, at most until so many epochs are complete. Yields the number of steps since it last did."""
+        """Go on, at most until so many epochs are complete. Each yield is the number of steps since the last."""
         recipe, per_epoch = self.setup.recipe, len(self.feed.steps)
         epoch, first = divmod(self.steps_done, per_epoch)
         progress = torch.full((), epoch / recipe.epochs, device=self.runs.device)

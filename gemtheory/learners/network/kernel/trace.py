@@ -32,7 +32,7 @@ Function = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]
 
 
 class State:
-    """The tensors that each network keeps from step to step. A function may reach them by any path, as a module does."""
+    """The tensors that a network keeps from step to step. A function may reach them by any path, as a module does."""
 
     def __init__(self, example: Sequence[Tensor]) -> None:
         self.example = [tensor.detach() for tensor in example]

@@ -74,7 +74,11 @@ def _cell(records: pd.DataFrame) -> str:
     coverage = "–".join(dict.fromkeys(f"{limit:.0f}" for limit in records["coverage"].agg(["min", "max"])))
     # Power is measured against Student's interval, and means little where that leaves out a source of error.
     comparable = records[~records["design"].isin(["shared test", "folds", "groups"])]
-    return f"{coverage} ({comparable['power'].min():.0f})" if comparable["power"].notna().any() else coverage
+    return (
+        f"{coverage} ({comparable['power_against_t'].min():.0f})"
+        if comparable["power_against_t"].notna().any()
+        else coverage
+    )
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from gemtheory.symbols import writable
 
 if TYPE_CHECKING:
     from gemtheory.runs import Runs
+    from gemtheory.study.files import StudyFile
 
 app = typer.Typer(
     help="Measure the gap between training and test loss over many trained networks, with honest intervals.",
@@ -46,6 +47,11 @@ Margins = Annotated[
 ]
 ScoredBy = Annotated[str | None, Option(metavar="METRIC", help="One of the study's metrics, in place of the loss.")]
 Decimal = Annotated[str | None, Option(help="A CSV's decimal mark, where that is ambiguous.")]
+StudyArgument = Annotated[Path, Argument(help="A study in TOML.")]
+StoreOption = Annotated[Path, Option(help="Where results are kept.")]
+Jobs = Annotated[int | None, Option(help="Local workers. By default, one for each card or core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")]
+CheckpointSeconds = Annotated[float, Option(help="Time between a long run's checkpoints.")]
 
 
 @app.command()
@@ -58,26 +64,62 @@ def verify(out: Annotated[Path, Option(help="For the figures and the report.")] 
 
 @app.command()
 def run(
-    study: Annotated[Path, Argument(help="A study in TOML.")],
-    store: Annotated[Path, Option(help="Where results are kept.")] = Path("results"),
-    jobs: Annotated[int | None, Option(help="Local workers. By default, one for each card or core.")] = None,
+    study: StudyArgument,
+    store: StoreOption = Path("results"),
+    jobs: Jobs = None,
     device: Device = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
+    scheduler: Scheduler = None,
     overrides: Overrides = None,
     points: Points = None,
     part: Annotated[str, Option(metavar="I/K", help="Train the I-th of K shares, for stores to be merged.")] = "1/1",
-    checkpoint_seconds: Annotated[float, Option(help="Time between a long run's checkpoints.")] = 60,
+    checkpoint_seconds: CheckpointSeconds = 60,
 ) -> None:
-    """Train what the store lacks of a study, and print its analysis."""
+    """Train what the store lacks of a study, and print its analysis. A study with grids is tuned first."""
     from gemtheory.runner.run import run
 
     index, _, count = part.partition("/")
     if not (index.isdecimal() and count.isdecimal()):
         raise InputError(f"--part is written I/K, such as 1/4, not {part!r}")
     options: dict[str, Any] = {"device": device, "scheduler": scheduler, "checkpoint_seconds": checkpoint_seconds}
-    results = run(_study(study, overrides, points), store, jobs, part=(int(index), int(count)), **options)
-    if results and os.environ.get("RANK", "0") == "0":
+    file = _study_file(study, overrides, points)
+    chosen = _tuned(file, store, jobs, **options) if file.grids else file.study
+    results = run(chosen, store, jobs, part=(int(index), int(count)), **options)
+    if results and _is_first_rank():
         _print_analyses({runs.name: runs for runs in (results.values() if isinstance(results, dict) else [results])})
+
+
+@app.command()
+def tune(
+    study: StudyArgument,
+    store: StoreOption = Path("results"),
+    grids: Annotated[
+        list[str] | None,
+        Option("--grid", metavar="ARM.SETTING=VALUES", help="Values to try, such as erm.lr=0.01,0.1."),
+    ] = None,
+    draws: Annotated[int | None, Option(help="Training sets for each candidate. By default 5.")] = None,
+    by: Annotated[str | None, Option(help="What decides: loss (the default), accuracy, auc or a metric.")] = None,
+    jobs: Jobs = None,
+    device: Device = None,
+    scheduler: Scheduler = None,
+    overrides: Overrides = None,
+    points: Points = None,
+    checkpoint_seconds: CheckpointSeconds = 60,
+) -> None:
+    """Choose each arm's settings on validation data, from the grids under [tune] in the study file."""
+    import shlex
+
+    changes = list(overrides or ())
+    for key, values in _pairs(grids, "--grid is written ARM.SETTING=VALUES, such as erm.lr=0.01,0.1").items():
+        changes.append(f"tune.{key}={values if values.startswith('[') else f'[{values}]'}")
+    changes += [f"tune.{name}={value}" for name, value in (("draws", draws), ("by", by)) if value is not None]
+    file = _study_file(study, changes, points)
+    if not file.grids:
+        raise InputError(f"{study} has no grid; add one such as [tune.erm] and then lr = [0.01, 0.1], or give --grid")
+    _tuned(file, store, jobs, device=device, scheduler=scheduler, checkpoint_seconds=checkpoint_seconds)
+    command = ["gemtheory", "run", str(study), "--store", str(store)]
+    command += [f"--set={change}" for change in changes] + [f"--point={label}" for label in points or ()]
+    if _is_first_rank():
+        print(f"To train and test the winners: {shlex.join(command)}")
 
 
 @app.command()
@@ -157,7 +199,11 @@ def plan(
     if len(sources) == 1 and sources[0].lower().endswith(".toml"):
         from gemtheory.runner.cost import cost
 
-        return print(cost(_study(Path(sources[0]), overrides, points), device))
+        file = _study_file(Path(sources[0]), overrides, points)
+        print(cost(file.study, device))
+        if file.grids:
+            print("This is the study as it is written. Tuning comes on top, and its winners may cost more or less.")
+        return
     from gemtheory.analysis.planning import plan
     from gemtheory.report.findings import baseline_of
 
@@ -215,16 +261,28 @@ def figures(store: StoreArgument = Path("results"), out: Path = Path("figures"),
     print(f"Wrote figures and tables to {out}.")
 
 
-def _study(path: Path, overrides: list[str] | None, points: list[str] | None) -> Any:
-    from gemtheory.study.files import read_study
+def _study_file(path: Path, overrides: list[str] | None, points: list[str] | None) -> "StudyFile":
+    from gemtheory.study.files import read_study_file
 
-    study: Any = read_study(path, overrides or ())
+    file = read_study_file(path, overrides or ())
+    study: Any = file.study
     for label in points or ():
         if label not in getattr(study, "studies", ()):
             raise unknown("point", label, getattr(study, "studies", ()))
     if points:
         study.studies = {label: study.studies[label] for label in points}
-    return study
+    return file
+
+
+def _tuned(file: "StudyFile", store: Path, jobs: int | None, **options: Any) -> Any:
+    from gemtheory.tuning import tune
+
+    return tune(file.study, file.grids, store, jobs, show=_is_first_rank(), **file.tuning_options, **options)
+
+
+def _is_first_rank() -> bool:
+    """Under torchrun, only one process prints."""
+    return os.environ.get("RANK", "0") == "0"
 
 
 def _pairs(arguments: list[str] | None, form: str) -> dict[str, str]:

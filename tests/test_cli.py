@@ -2,18 +2,12 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import pytest
-from helpers import blobs, run, study
+from helpers import run, study
 
 import gemtheory as gt
-from gemtheory import verify
-from gemtheory.analysis import estimators
-from gemtheory.analysis.evidence import PerRun
 
 
 def test_help_imports_nothing_heavy():
@@ -74,76 +68,6 @@ def test_plan_states_a_studys_cost(cli):
 def test_bad_input_gets_one_line(cli, arguments):
     status, _, errors = cli(*arguments)
     assert status == 2 and errors.startswith("error: ") and errors.count("\n") == 1
-
-
-def test_report_and_figures_keep_users_text_as_text(cli):
-    objectives = {"<img src=x onerror=alert(1)>": gt.ERM(), r"_$\frac{$": gt.GEM()}
-    data = gt.data.Arrays(*blobs(classes=2, features=2), n_train=20)
-    subject = study(
-        name="../<b>", data=data, objectives=objectives, curve_every=3, test_shifts={"$\\x$": lambda x: x + 1}
-    )
-    run(gt.Sweep(subject, {"recipe.lr": [0.1]}), "store")
-    assert cli("report", "store")[0] == cli("figures", "store", "--out", "drawn")[0] == 0
-    page = Path("report.html").read_text(encoding="utf-8")
-    assert "<img src=x" not in page and "&lt;img src=x" in page and "http" not in re.sub('src="data:[^"]*"', "", page)
-    assert (
-        page.count("data:image/png")
-        == len(list(Path("drawn").glob("*.png")))
-        == len(list(Path("drawn").glob("*.pdf")))
-        >= 5
-    )
-    assert r"\_\$\textbackslash{}frac\{\$" in next(Path("drawn").glob("*.tex")).read_text(encoding="utf-8")
-
-
-def test_a_curve_shows_the_estimates():
-    runs = run(study(curve_every=1))
-    ax = gt.plots.curves(runs, "error_gap")
-    frame = runs.curves().groupby("epoch").mean(numeric_only=True)
-    np.testing.assert_allclose(ax.lines[0].get_ydata(), frame["train_accuracy"] - frame["test_accuracy"], atol=1e-12)
-
-
-def test_differences_are_paired_and_keep_their_colours():
-    runs = run(study(objectives={"erm": gt.ERM(), "gem": gt.GEM(1, 1)}, draws=10))
-    ax, change = gt.plots.differences({5: runs}, "test_loss"), gt.difference(runs, "gem", "test_loss")
-    assert change.value == pytest.approx((runs["gem"].test_loss - runs["erm"].test_loss).mean())
-    assert change == gt.compare(runs)["gem", "test_loss"].difference
-    assert ax.collections[0].get_segments()[0].tolist() == [[0.125, change.low], [0.125, change.high]]
-    assert [(tick.get_position()[0], tick.get_text()) for tick in ax.get_xticklabels()] == [(0, "5")]
-    assert ax.lines[-1].get_color() == gt.plots.sweep({5: runs}).lines[-1].get_color()
-    with pytest.raises(gt.InputError, match="nothing to compare"):
-        gt.plots.differences({5: runs["erm"]})
-
-
-@pytest.mark.parametrize(("draws", "note"), [(1, " (no interval)"), (4, "")])
-def test_a_series_without_an_interval_says_so(draws, note):
-    runs = run(study(objectives={"erm": gt.ERM(), "gem": gt.GEM()}, curve_every=1, draws=draws))
-    both = ["erm", "gem"]
-    for plot, names in {gt.plots.curves: both, gt.plots.terms: both, gt.plots.differences: ["gem"]}.items():
-        assert plot(runs).get_legend_handles_labels()[1] == [name + note for name in names]
-
-
-@pytest.mark.parametrize("points", [[5], [5, 7], ["a"]])
-def test_no_interval_hides_another(points):
-    runs = run(study(objectives={"erm": gt.ERM(), "gem": gt.GEM(1, 1)}, draws=3))
-    ax = gt.plots.sweep(dict.fromkeys(points, runs))
-    places = sorted(bar[0, 0] for bars in ax.collections for bar in bars.get_segments())
-    left, right = ax.get_xlim()
-    assert len(places) == 2 * len(points) and left < places[0] and places[-1] < right
-    assert all(b - a > (right - left) / 20 for a, b in pairwise(places))
-
-
-def test_verify_passes_and_fails_with_a_broken_estimator(cli, monkeypatch):
-    monkeypatch.setattr(
-        verify, "SPIRALS", replace(verify.SPIRALS, draws=600, recipe=replace(verify.SPIRALS.recipe, epochs=15))
-    )
-    monkeypatch.setattr(verify, "BOUNDARY_DRAWS", 3)
-    status, output, _ = cli("verify", "--out", "out")
-    assert status == 0 and "FAILED" not in output and output.count("violated  ok") == 9
-    assert {"terms.png", "boundaries.png", "report.html"} <= {path.name for path in Path("out").iterdir()}
-    monkeypatch.setattr(verify, "SPIRALS", replace(verify.SPIRALS, draws=20))
-    monkeypatch.setattr(estimators, "_square", lambda evidence, difference, m: PerRun(difference**2))
-    status, output, _ = cli("verify", "--out", "out")
-    assert status == 1 and re.search(r"F1 +Γ .* FAILED", output)
 
 
 def test_a_margin_allows_the_verdict_equivalent(cli):

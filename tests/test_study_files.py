@@ -1,13 +1,20 @@
 import json
+import sys
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from helpers import REPOSITORY, assert_same_runs, mlp, run, study
 from hypothesis import given
 from hypothesis import strategies as st
 from image_files import pictures, write_cifar100, write_folders, write_idx
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import gemtheory as gt
@@ -62,6 +69,20 @@ def test_files_saved_on_windows():
         ("recipe.optimizer=lion", "'sgd', 'adam' or 'adamw'"),
         ("model.name=absent.module:net", "cannot import"),
         ("draws", "KEY=VALUE"),
+        ("validation=0.2", r"belongs in \[data\]"),
+        ("recipe.metrics=['brier']", "at the top of the file"),
+        ("swep.draws=[1]", "did you mean 'sweep'"),
+        ("metrics=['zeroone']", "did you mean 'zero_one'"),
+        ("objectives.gem_fast.lr=0.1", 'add name = "gem"'),
+        ("objectives.decay.weightdecay=0.1", "did you mean 'weight_decay'"),
+        ("objectives.gem.weightdecay=0.1", "did you mean 'weight_decay'"),
+        ("objectives.label_smoothing.label_smoothing=0.2", "smooth twice"),
+        ("objectives.dropout.model.dropout=0.5", "give it as p"),
+        ("objectives.forest.model=sklearn.ensemble.RandomForestClassifier", "ensemble:RandomForestClassifier"),
+        ("objectives.svm.model={name='sklearn.svm:SVC',gama=1}", "objectives.svm: .*did you mean 'gamma'"),
+        ("objectives.rms.optimizer={name='rmsprop',alfa=1}", "did you mean 'alpha'"),
+        ("objectives.own.fit=math:pi", "must name a function"),
+        ("tune.lr=[0.1]", r"\[tune.erm\]"),
     ],
 )
 def test_mistakes_are_named(override, message):
@@ -89,6 +110,13 @@ KEYS += [
     "sweep",
     "sweep.draws",
     "points.a",
+    "objectives.own.model",
+    "objectives.own.fit",
+    "objectives.own.optimizer",
+    "sweep.model",
+    "sweep.data.path",
+    "tune",
+    "tune.draws",
 ]
 
 
@@ -206,3 +234,62 @@ def test_cost_at_the_papers_scale_needs_no_data():
     assert (cifar.runs, cifar.steps) == (9, 240 * 782)
     assert cifar.flops == pytest.approx(9 * 2 * 40_818_944 * (3 * 240 * 50_000 + 60_000))
     assert imagenet.flops == pytest.approx(3 * 2 * 1.814e9 * 3 * 90 * 1_281_167, rel=0.01)
+
+
+ARMS = """
+metrics = ["zero_one", "own_parts:margin"]
+data = { name = "spirals", n_train = 40, n_test = 30, validation = 20, label_noise = 0.1 }
+model = { name = "mlp", width = 8 }
+recipe = { lr = 0.02, epochs = 3, early_stopping = 1 }
+draws = 2
+[objectives]
+erm = {}
+strong = { name = "gem", lam = 0.5, weight_decay = 0.1, early_stopping = "None" }
+rms = { optimizer = { name = "rmsprop", alpha = 0.5 } }
+wide = { model.width = 12 }
+tree = { model = { name = "sklearn.tree:DecisionTreeClassifier", min_samples_leaf = 15, max_depth = "None" } }
+piped = { model = { name = "own_parts:pipeline", logisticregression.C = 0.1 } }
+own = { fit = { name = "own_parts:shrink", factor = 0.5 } }
+"""
+OWN_PARTS = """
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+pipeline = make_pipeline(LogisticRegression())
+def margin(outputs, targets): return (outputs[:, 0] - outputs[:, 1]).abs()
+def shrink(model, run, factor=1.0):
+    for weight in model.parameters(): weight.data *= factor
+"""
+
+
+def test_methods_estimators_and_metrics_in_a_file_are_those_of_python():
+    Path("own_parts.py").write_text(OWN_PARTS)
+    written = run(read(ARMS))
+    own = sys.modules["own_parts"]
+    arms = {
+        "erm": gt.ERM(),
+        "strong": gt.Method(gt.GEM(lam=0.5), weight_decay=0.1, early_stopping=None),
+        "rms": gt.Method(optimizer=partial(torch.optim.RMSprop, alpha=0.5)),
+        "wide": gt.Method(model=gt.models.factory("mlp", width=12)),
+        "tree": gt.Method(model=DecisionTreeClassifier(min_samples_leaf=15)),
+        "piped": gt.Method(model=make_pipeline(LogisticRegression(C=0.1))),
+        "own": gt.Method(fit=partial(own.shrink, factor=0.5)),
+    }
+    data = gt.data.Spirals(40, 30, validation=20, label_noise=0.1)
+    recipe, model = gt.Recipe(lr=0.02, epochs=3, early_stopping=1), gt.models.factory("mlp", width=8)
+    expected = run(gt.Study("small", data, model, recipe, arms, draws=2, metrics=["zero_one", own.margin]))
+    assert_same_runs(written, expected)
+    np.testing.assert_array_equal(written.scored_by("margin").test_loss, expected.scored_by("margin").test_loss)
+    assert len(set(written.test_loss)) == 14
+
+
+def test_tables_are_found_beside_the_file_at_every_point(tmp_path):
+    (tmp_path / "project").mkdir()
+    frame = pd.DataFrame({"x": np.linspace(0, 1, 40), "y": ["a", "b"] * 20})
+    frame.to_csv("project/first.csv")
+    frame[:20].to_parquet("project/second.parquet")
+    text = 'data = { name = "table", path = "first.csv", target = "y" }\nmodel = "linear"\n'
+    Path("project/one.toml").write_text(text)
+    Path("project/both.toml").write_text(text + 'sweep.data.path = ["first.csv", "second.parquet"]')
+    assert gt.read_study("project/one.toml").data.open().design.n == 30
+    sizes = {label: one.data.open().design.n for label, one in gt.read_study("project/both.toml").studies.items()}
+    assert sizes == {"data.path=first.csv": 30, "data.path=second.parquet": 15}

@@ -1,3 +1,4 @@
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -191,3 +192,54 @@ def test_a_score_that_the_task_lacks_is_refused():
         tune(logistic(gt.data.Arrays(*blobs())), {"erm": {"C": [1]}}, by="auc")
     with pytest.raises(gt.InputError, match="needs classes"):
         tune(gt.Study("ridge", gt.data.Arrays(*blobs()), Ridge()), {"erm": {"alpha": [1]}}, by="accuracy")
+
+
+FILE = """draws = 3
+data = { name = "table", path = "table.csv", target = "y", groups = "patient" }
+model = "sklearn.linear_model:LogisticRegression"
+[tune]
+draws = 2
+by = "brier"
+erm = [{ C = [1e-6, 1e-3] }, { C = [0.5], fit_intercept = [false] }]
+"""
+
+
+def test_the_commands_tune_a_file_as_python_does(cli):
+    noisy_table().to_csv("table.csv", index=False)
+    Path("logistic.toml").write_text(FILE)
+    grids = {"erm": [{"C": [1e-6, 1e-3]}, {"C": [0.5], "fit_intercept": [False]}]}
+    expected = tune(
+        replace(logistic(gt.data.Table("table.csv", "y", groups="patient")), draws=3), grids, "a", by="brier"
+    )
+    status, output, _ = cli("tune", "logistic.toml", "--jobs", 1)
+    assert status == 0 and str(expected.tuning).split("* Budget")[0] in output
+    assert output.endswith("gemtheory run logistic.toml --store results\n")
+    status, _, errors = cli("run", "logistic.toml", "--jobs", 1)
+    assert status == 0 and "6 runs, 0 to train" in errors
+    assert_same_runs(gt.load("results"), run(expected))
+    pd.testing.assert_frame_equal(tune("logistic.toml", None).tuning.to_frame(), expected.tuning.to_frame())
+    with pytest.warns(UserWarning, match="not tuned"):
+        gt.read_study("logistic.toml")
+
+
+def test_the_command_that_tune_prints_trains_the_winner_of_a_grid_option(cli):
+    noisy_table().to_csv("table.csv", index=False)
+    Path("logistic.toml").write_text(FILE.partition("[tune]")[0])
+    assert "has no grid" in cli("tune", "logistic.toml")[2]
+    grids = ["--grid", "erm.C=1e-6,0.5", "--grid", "erm.solver=liblinear"]
+    output = cli("tune", "logistic.toml", *grids, "--draws", 2, "--jobs", 1)[1]
+    assert cli(*shlex.split(output.partition("winners: gemtheory ")[2]), "--jobs", 1)[0] == 0
+    data = gt.data.Table("table.csv", "y", groups="patient", validation=0.2)
+    winner = gt.Study("logistic", data, LogisticRegression(C=0.5, solver="liblinear"), draws=3)
+    assert_same_runs(gt.load("results"), run(winner))
+
+
+def test_each_point_of_a_sweep_has_its_own_winner():
+    frame = noisy_table().drop(columns="patient")
+    frames = {"signal": frame, "noise": frame.assign(y=np.random.default_rng(0).permutation(frame["y"]))}
+    points = {name: {"data.frame": one} for name, one in frames.items()}
+    tuned = tune(gt.Sweep(logistic(gt.data.Table(frame, "y")), points=points), {"erm": {"C": [1e-4, 10]}})
+    assert [one.tuning.chosen["erm"]["C"] for one in tuned.studies.values()] == [10, 1e-4]
+    assert list(run(tuned, "results")) == list(gt.load_sweep("results", "logistic")) == ["signal", "noise"]
+    with pytest.raises(gt.InputError, match="the sweep sets recipe.lr"):
+        tune(gt.Sweep(study(), {"recipe.lr": [0.1]}), {"erm": {"lr": [0.2]}})

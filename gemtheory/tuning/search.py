@@ -1,7 +1,9 @@
 """`tune`: train every candidate, score it on validation data, and give back the study with the winners."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
@@ -19,6 +21,7 @@ from gemtheory.runs import Runs
 from gemtheory.seeds import Purpose, stream
 from gemtheory.sharing import sharing
 from gemtheory.study.changes import changed_arm
+from gemtheory.study.files import read_study_file
 from gemtheory.study.study import MAX_NAME_LENGTH, Study
 from gemtheory.study.sweeps import Sweep
 from gemtheory.tuning.grids import Candidate, Grids, candidates_of
@@ -39,16 +42,16 @@ class TunedStudy(Study):
 
 
 def tune(
-    study: Study,
-    grids: Grids,
+    study: Study | Sweep | str | PathLike[str],
+    grids: Grids | None = None,
     store: str | PathLike[str] = "results",
     jobs: int | None = None,
     *,
     draws: int | None = None,
-    by: str = "loss",
+    by: str | None = None,
     show: bool = True,
     **options: Unpack[Options],
-) -> TunedStudy:
+) -> Any:
     """Choose each arm's settings on validation data, and print what was tried.
 
     Every combination in an arm's grid is trained on a few draws that are not the study's own, and scored on the
@@ -57,10 +60,11 @@ def tune(
     Parameters
     ----------
     study
-        The study to tune.
+        The study to tune; a sweep, whose points are each tuned; or the path of a study file.
     grids
         For some or all of its arms, the values to try of each setting, or a list of such grids. A setting can be
-        one of the objective, the recipe, the model's factory, an estimator or your own `fit`.
+        one of the objective, the recipe, the model's factory, an estimator or your own `fit`. By default, those
+        under [tune] in the study file.
     store
         The trials are kept in its folder "tuning", so that a second call trains only what is new.
     jobs
@@ -69,8 +73,8 @@ def tune(
         The number of training sets on which each candidate is tried. By default 5, or the study's number of runs
         for each arm if that is smaller.
     by
-        What decides: the lowest "loss", the highest "accuracy" or "auc", or the lowest value of a metric, such as
-        "brier" or one of the study's own.
+        What decides: the lowest "loss" (the default), the highest "accuracy" or "auc", or the lowest value of a
+        metric, such as "brier" or one of the study's own.
     show
         Whether to print the table.
     **options
@@ -78,8 +82,9 @@ def tune(
 
     Returns
     -------
-    TunedStudy
-        The study with the winning settings, ready for `gt.run`. Its `tuning` is the table, a `gt.Tuning`.
+    TunedStudy or Sweep
+        The study with the winning settings, ready for `gt.run`. Its `tuning` is the table, a `gt.Tuning`. For a
+        sweep, a sweep whose `studies` are such.
 
     Examples
     --------
@@ -88,20 +93,53 @@ def tune(
     >>> tuned.tuning.chosen
     {'erm': {'lr': 0.03}}
     """
-    if isinstance(study, Sweep):
-        raise InputError("tune takes one Study; tune the sweep's base, or each of its studies in turn")
-    if not isinstance(study, Study):
-        raise InputError(f"tune takes a Study, not {type(study).__name__}; read a file with gt.read_study")
+    if isinstance(study, str | PathLike):
+        study, written_grids, written = read_study_file(study)
+        grids = written_grids if grids is None else grids
+        draws, by = written.get("draws") if draws is None else draws, by or written.get("by")
+    if not isinstance(study, Study | Sweep):
+        raise InputError(f"tune takes a Study, a Sweep or the path of a study file, not {type(study).__name__}")
     for name in options:
         if name == "part" or name not in Options.__annotations__:
             raise unknown("option of tune", name, {"draws", "by", "show", *Options.__annotations__} - {"part"})
-    candidates = candidates_of(grids, list(study.objectives))
+    search = partial(_tuned, store=Path(store), jobs=jobs, draws=draws, by=by or "loss", show=show, options=options)
+    if isinstance(study, Study):
+        return search(study, candidates_of(grids or {}, list(study.objectives)))
+    candidates = candidates_of(grids or {}, list(study.base.objectives))
+    tuned = copy.copy(study)
+    tuned.paths = sorted([*study.paths, *_paths_beside(study.paths, candidates)])
+    with sharing():
+        tuned.studies = {label: search(point, candidates) for label, point in study.studies.items()}
+    return tuned
+
+
+def _paths_beside(swept: Sequence[str], candidates: Mapping[str, Sequence[Candidate]]) -> Iterator[str]:
+    """What tuning changes from point to point. A winner must not replace the value that a point stands for."""
+    for arm, some in candidates.items():
+        for setting in dict.fromkeys(name for one in some for name in one.settings):
+            last = setting.rpartition(".")[2]
+            for path in swept:
+                if path.startswith(("recipe.", "model", f"objectives.{arm}.")) and path.rpartition(".")[2] == last:
+                    raise InputError(f"the sweep sets {path}, so the grid of {arm!r} cannot also choose {setting}")
+            yield f"objectives.{arm}.{setting}"
+
+
+def _tuned(
+    study: Study,
+    candidates: Mapping[str, Sequence[Candidate]],
+    store: Path,
+    jobs: int | None,
+    draws: int | None,
+    by: str,
+    show: bool,
+    options: Options,
+) -> TunedStudy:
     with sharing():
         data = with_validation(study.data)
         base = _for_trials(study, Validating(data), draws, by)
         arms = {arm: [_arm_with(one, arm, study) for one in some] for arm, some in candidates.items()}
         _check_score(by, replace(base, objectives={arm: some[0] for arm, some in arms.items()}))
-        runs = _trained(base, candidates, arms, Path(store) / FOLDER, jobs, options)
+        runs = _trained(base, candidates, arms, store / FOLDER, jobs, options)
     trials = {arm: _trials(arm, candidates[arm], runs[arm], by) for arm in candidates}
 
     winners = {arm: arms[arm][trials[arm].ranking[0]] for arm in trials}
@@ -112,7 +150,7 @@ def tune(
         notices = [f"The data had no validation sample, so {size:,} examples were set aside, in the tuned study too."]
     tuning = Tuning(study.name, list(study.objectives), trials, base.draws, size, notices)
     if show:
-        print(tuning)
+        print(tuning, end="\n\n")
     # The winners may train for fewer epochs than the curve was meant for.
     curve_epochs = tuple(min(epoch, tuned.last_epoch) for epoch in study.curve_epochs)
     return TunedStudy(**_settings(tuned, without=["curve_epochs"]), curve_epochs=curve_epochs, tuning=tuning)

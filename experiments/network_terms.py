@@ -1,20 +1,21 @@
-"""Theorem 1's B and C for networks that gradient descent trained, into experiments/recorded_terms.
+"""Theorem 1's B and C for networks that gradient descent trained, into the folder "tables" of a store.
 
-python -m experiments.network_terms
+python -m experiments.network_terms STORE [pool] [theorem] [fresh]
 
 On a small pool they follow from the exact posterior. On fresh data they are bracketed, for two learners. The noise is
 the largest of 0.03, 0.05, 0.1 and 0.2 that raises the test loss of the learner with momentum by less than 2%.
 """
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 import gemtheory as gt
-from gemtheory.network_checks import SPIRALS, terms_by_noise
+from experiments.record import write_table
+from gemtheory.network_checks import CONTROLS, SPIRALS, pool_runs, spiral_pool, terms_by_noise
 
-RECORDED_TERMS = Path(__file__).with_name("recorded_terms")
 WITH_MOMENTUM = gt.oracles.FreshNetworks(law=SPIRALS.sample, n=30, m=40, noise=0.1, chains=400, steps=2600)
 # Without momentum a chain levels off within a few hundred steps, so the time goes to more chains.
 PLAIN = replace(WITH_MOMENTUM, learner=gt.oracles.SmallNetwork(momentum=0), chains=1000, steps=600)
@@ -37,8 +38,19 @@ def fresh_terms(networks: gt.oracles.FreshNetworks) -> pd.DataFrame:
     return pd.DataFrame(rows)[["method", "term", "value", "low", "high"]]
 
 
+def theorem_on_the_pool() -> pd.DataFrame:
+    """Left side over right side, less one, at each noise that `gemtheory verify` checks."""
+    checks = {noise: gt.check_theorem(pool_runs(noise), spiral_pool().m) for noise in CONTROLS}
+    rows = [{"noise": noise, "verdict": one.verdict} | vars(one.test.discrepancy) for noise, one in checks.items()]
+    return pd.DataFrame(rows)[["noise", "value", "low", "high", "verdict"]]
+
+
+TABLES = {
+    "pool": lambda: terms_by_noise(releases=100_000),
+    "theorem": theorem_on_the_pool,
+    "fresh": lambda: pd.concat([fresh_terms(networks).assign(learner=name) for name, networks in LEARNERS.items()]),
+}
+
 if __name__ == "__main__":
-    RECORDED_TERMS.mkdir(exist_ok=True)
-    terms_by_noise(releases=100_000).to_csv(RECORDED_TERMS / "pool.csv", index=False, float_format="%.4g")
-    fresh = [fresh_terms(networks).assign(learner=name) for name, networks in LEARNERS.items()]
-    pd.concat(fresh).to_csv(RECORDED_TERMS / "fresh.csv", index=False, float_format="%.4g")
+    for name in sys.argv[2:] or TABLES:
+        write_table(TABLES[name](), Path(sys.argv[1]), name)

@@ -14,6 +14,7 @@ from gemtheory.analysis.theorem import Control, check_theorem
 from gemtheory.data import Spirals
 from gemtheory.oracles import PoolNetworks
 from gemtheory.plots.style import look, style
+from gemtheory.runs import Runs
 
 SPIRALS = Spirals(noise=0.12, turns=1.0)
 DRAWS = 3000
@@ -42,19 +43,23 @@ def spiral_pool() -> PoolNetworks:
     return PoolNetworks(pool=pool, population=population, n=6, m=20, noise=1.0, initialisations=2)
 
 
+def pool_runs(noise: float) -> Runs:
+    oracle = spiral_pool().with_noise(noise)
+    return oracle.run(DRAWS, test_size=20 * oracle.m, root_seed=1)
+
+
 def network_checks() -> Iterator[NetworkCheck]:
     """The observed squared gap against A + B + C from the posterior, and B from the posterior against the runs' V."""
     for noise, controls in CONTROLS.items():
-        oracle = spiral_pool().with_noise(noise)
-        runs = oracle.run(DRAWS, test_size=20 * oracle.m, root_seed=1)
+        runs, m = pool_runs(noise), spiral_pool().m
         for control in (None, *controls):
-            theorem = check_theorem(runs, oracle.m, control=control)
+            theorem = check_theorem(runs, m, control=control)
             yield NetworkCheck(
                 f"noise {noise:g}: Theorem 1" + (f", control: {control}" if control else ""),
                 theorem.verdict == ("violated" if control else "holds"),
                 f"{theorem.verdict}; left / right − 1 = {theorem.test.discrepancy}",
             )
-        proposition = check_proposition(runs, oracle.m)
+        proposition = check_proposition(runs, m)
         yield NetworkCheck(
             f"noise {noise:g}: Proposition 1",
             proposition.verdict == "holds strictly",

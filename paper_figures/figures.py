@@ -102,7 +102,7 @@ DRAWINGS: dict[str, Callable[[Source], Figure | None]] = {
     "figure5": partial(under_shifts, axis="JPEG quality", left_out="clean"),
     **dict.fromkeys(("figure2", "figure3"), lambda source: accuracies_and_gains(by_scarcity(source))),
     "figure4": curves,
-    "figure6": lambda source: spirals.figure(source.points),
+    "figure6": spirals.figure,
     "figure7": spread,
     "audit": audit,
     "terms": lambda source: panels([partial(gt.plots.terms, runs) for runs in source.points.values()], (4.6, 3.0)),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gemtheory as gt
 from gemtheory.store.layout import Store
@@ -16,6 +16,7 @@ class Role(NamedTuple):
     epochs: Sequence[int] = ()  # the paper's; a study with none is reduced by design
     subject: str = ""
     label: str = ""  # of its one point, if it is not a sweep
+    setting: str = "{}"  # how a point is named where it stands beside other studies
 
 
 CRD, SMALL_CNN = (240,), "a small CNN on Fashion-MNIST"
@@ -23,16 +24,17 @@ ROLES = {
     **{f"table{number}": Role(f"table{number}", CRD) for number in (1, 3, 4, 5)},
     "table2": Role("table2", (90, 100, 600)),
     "table6": Role("table6", (300,)),
-    "table7": Role("table7", (30,)),
+    "table7": Role("table7 table3", (30,), setting="frozen backbone at {}"),
     **{f"figure{number}": Role(f"figure{number}", (90,)) for number in ("1a", "1b", 5)},
     **{f"figure{number}": Role(f"figure{number}", CRD) for number in (2, 3, 4, 7)},
-    "figure6": Role("figure6", (100,)),
+    "figure6": Role("figure6", (100,), setting="spirals, {}"),
+    "spirals_with_room": Role("figure6", (100,), label="with room for the gain", setting="spirals {}"),
     "full_mobilenet": Role("table1 table3 figure4", CRD, label="MobileNetV2"),
-    "few_shot_mobilenet": Role("figure2 figure4", CRD, label="MobileNetV2 at 10%"),
-    "small_jpeg": Role("figure1a figure5", subject=SMALL_CNN),
-    "small_blur": Role("figure1b", subject=SMALL_CNN),
-    "small_few_shot": Role("figure2 figure7", subject=SMALL_CNN),
-    "small_imbalance": Role("figure3 figure7", subject=SMALL_CNN),
+    "few_shot_mobilenet": Role("figure2 table3 figure4", CRD, label="MobileNetV2 at 10%"),
+    "small_jpeg": Role("figure1a figure5", subject=SMALL_CNN, setting="CNN under JPEG"),
+    "small_blur": Role("figure1b", subject=SMALL_CNN, setting="CNN under blur"),
+    "small_few_shot": Role("figure2 figure7", subject=SMALL_CNN, setting="CNN at {}"),
+    "small_imbalance": Role("figure3 figure7", subject=SMALL_CNN, setting="CNN, {}"),
     "small_rivals": Role("table1 table4 table5", subject=SMALL_CNN, label="CNN"),
     "small_table3": Role("table3 audit", subject="Fashion-MNIST"),
     "fashion_mlp": Role("table3 figure4 terms", subject="Fashion-MNIST", label="MLP with Adam"),
@@ -46,7 +48,11 @@ class Source:
     item: str
     study: str
     points: dict[str, gt.Runs]
-    epochs: dict[str, int]  # of each point
+    definitions: dict[str, dict[str, Any]]  # of each point, as the store describes it
+
+    @property
+    def epochs(self) -> dict[str, int]:
+        return {label: one["recipe"].get("epochs", gt.Recipe().epochs) for label, one in self.definitions.items()}
 
     @property
     def stem(self) -> str:
@@ -54,7 +60,12 @@ class Source:
 
     @property
     def title(self) -> str:
-        return re.sub(r"(\d)([ab]?)", lambda m: f" {m[1]}" + f"({m[2]})" * bool(m[2]), self.item).capitalize()
+        """As in "Table 7" or "Figure 1(a)"."""
+        return re.sub(r"(?<=\d)([ab])", r"(\1)", re.sub(r"(\d)", r" \1", self.item)).capitalize()
+
+    def setting(self, label: str) -> str:
+        """A name for one of its points that tells it from those of the other studies."""
+        return ROLES[self.study].setting.format(point_name(label)) or self.title
 
     @property
     def reduced(self) -> bool:
@@ -81,13 +92,18 @@ def sources(store: Store) -> Iterator[Source]:
         names = {name.partition("/")[2] or role.label: name for name in stored if name.partition("/")[0] == study}
         # An unfinished study may not hold its baseline yet.
         names = {label: name for label, name in sorted(names.items()) if "erm" in stored[name]}
-        epochs = {label: _epochs(store, name) for label, name in names.items()}
+        definitions = {label: versions(store, name)[-1]["definition"] for label, name in names.items()}
         for item in role.items.split() if names else ():
-            yield Source(item, study, {label: stored[name] for label, name in names.items()}, epochs)
+            yield Source(item, study, {label: stored[name] for label, name in names.items()}, definitions)
 
 
-def _epochs(store: Store, name: str) -> int:
-    return int(versions(store, name)[-1]["definition"]["recipe"].get("epochs", gt.Recipe().epochs))
+def point_name(label: str) -> str:
+    """A sweep's label in words, as "10%" for "data.fraction=0.1"."""
+    if label.startswith(("data.fraction=", "share=")):
+        return f"{number_in(label):.0%}"
+    if "imbalance_factor" in label:
+        return f"{scarcity(label)} {number_in(label)}"
+    return label.removeprefix("data.").replace("=", " ")
 
 
 def number_in(label: str) -> float:

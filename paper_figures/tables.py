@@ -3,7 +3,7 @@
 import gemtheory as gt
 from gemtheory.tables import MISSING, Table
 from paper_figures import printed
-from paper_figures.sources import Source
+from paper_figures.sources import Source, point_name
 
 NAMES = {
     "erm": "ERM",
@@ -23,10 +23,6 @@ def shown(estimate: gt.Estimate, scale: float = 1, digits: str = "+.2f") -> str:
     return f"{value} [{low}, {high}]"
 
 
-def column_name(label: str) -> str:
-    return f"{float(label.partition('=')[2]):.0%}" if label.startswith("data.fraction=") else label
-
-
 def accuracies(source: Source) -> Table:
     columns, rows = printed.ACCURACIES[source.item], []
     wanted = [*next(iter(columns.values())), "step_matched_erm"]
@@ -35,7 +31,7 @@ def accuracies(source: Source) -> Table:
             theirs = columns.get(label, {}).get(name)
             rows.append(
                 [
-                    column_name(label),
+                    point_name(label),
                     NAMES.get(name, name),
                     MISSING if theirs is None else f"{theirs:.2f}",
                     shown(gt.estimate(runs[name], "test_accuracy"), 100, ".2f"),
@@ -53,7 +49,7 @@ def variances(source: Source) -> Table:
         terms, theirs = gt.decompose(runs["erm"]), printed.TABLE_3.get(label)
         rows.append(
             [
-                label,
+                source.setting(label),
                 "{} and {:.2e}".format(*theirs) if theirs else MISSING,
                 shown(terms.gamma, digits=".3g"),
                 shown(terms.var_train_loss, digits=".1e"),
@@ -64,9 +60,3 @@ def variances(source: Source) -> Table:
     return Table(
         f"{source.title}. {source.scale}", ["setting", "the paper", "Γ", "Var(Ω(D,θ̂))", "proxy", "scale"], rows
     )
-
-
-def table_of(source: Source) -> Table | None:
-    if source.item == "table3":
-        return variances(source)
-    return accuracies(source) if source.item in printed.ACCURACIES else None

@@ -8,6 +8,8 @@ import pytest
 import torch
 from helpers import REPOSITORY, blobs, run, study
 from image_files import pictures, write_cifar100
+from scipy.integrate import quad
+from scipy.stats import norm
 
 import gemtheory as gt
 from gemtheory.rows import Rows
@@ -19,12 +21,17 @@ def from_the_repository(monkeypatch):
 
 
 def test_the_replication_tables_are_what_the_recorded_runs_give(tmp_path):
+    from paper_figures.summary import HEADLINES
+
     drawn, page = tmp_path / "drawn", (REPOSITORY / "docs" / "replication.md").read_text(encoding="utf-8")
     command = [sys.executable, "-m", "paper_figures", "experiments/recorded", "--out", drawn]
     subprocess.run(command, cwd=REPOSITORY, check=True)
     assert {path.name for path in drawn.iterdir()} == {p.name for p in (REPOSITORY / "paper_figures/drawn").iterdir()}
-    for name in ("claims", "claims-reduced", "controls", "not-run"):
-        assert (drawn / f"{name}.md").read_text(encoding="utf-8") in page
+    for table in drawn.glob("*.md"):
+        text = table.read_text(encoding="utf-8")
+        assert text == (REPOSITORY / "paper_figures/drawn" / table.name).read_text(encoding="utf-8")
+        assert text in page or f"<!-- {table.stem} -->" not in page
+    assert len((drawn / "summary.md").read_text(encoding="utf-8").splitlines()) == 2 + len(HEADLINES)
 
 
 def test_a_users_own_store_feeds_the_same_scripts(tmp_path):
@@ -67,6 +74,22 @@ def test_verdicts_on_a_claimed_gain_of_one(low, high, verdict):
     assert on_gain(gt.Estimate(0.5, low, high), 1) == verdict
 
 
+def test_a_ratios_limits_are_the_extremes_of_the_two_intervals():
+    from paper_figures.ratios import orders_of_magnitude, ratio
+
+    assert ratio(gt.Estimate(2, -1, 6), gt.Estimate(4, 2, 8)) == gt.Estimate(0.5, -0.5, 3)
+    assert ratio(gt.Estimate(2, 1, 6), gt.Estimate(4)) == gt.Estimate(0.5)
+    assert orders_of_magnitude(gt.Estimate(100, 10, 200), gt.Estimate(0.1, 0, 1)) == gt.Estimate(3, 1, np.inf)
+
+
+def test_the_bayes_rule_on_straight_arms():
+    from paper_figures.spirals import bayes_accuracy
+
+    # Without turns the arms are the two halves of a line, with density 2r, and the best rule is the sign of x.
+    exact, _ = quad(lambda r: 2 * r * norm.cdf(r / 0.5), 0, 1)
+    assert bayes_accuracy(gt.data.Spirals(noise=0.5, turns=1e-9), 4000) == pytest.approx(exact, abs=0.007)
+
+
 def test_length_and_symmetry_of_known_boundaries():
     from paper_figures.spirals import shape_of_boundaries
 
@@ -86,11 +109,24 @@ def test_recorded_runs_and_full_ones_are_not_mixed():
     (first,) = Path("store").glob("runs/*/*.npz")
     expected = gt.decompose(run(replace(small, draws=4), "store")).gamma.value
     shrink(first)
-    with pytest.raises(gt.StoreError, match="others only groups"):
+    with pytest.raises(gt.StoreError, match="others only bundles"):
         gt.load("store")
     for path in Path("store").glob("runs/*/*.npz"):
         shrink(path)
     assert gt.decompose(gt.load("store")).gamma.value == pytest.approx(expected)
+
+
+def test_recording_keeps_the_estimates_of_a_metric():
+    from experiments.record import shrink
+
+    data = gt.data.Arrays(*blobs(m=600, classes=2, features=2), n_train=30)
+    before = gt.decompose(run(study(data=data, draws=3, metrics=["brier"]), "store").scored_by("brier"))
+    for path in Path("store").glob("runs/*/*.npz"):
+        shrink(path)
+    recorded = gt.load("store").scored_by("brier")
+    assert np.shape(recorded.arrays["test_losses"])[1] < 600
+    assert gt.decompose(recorded).gamma.value == pytest.approx(before.gamma.value)
+    assert gt.decompose(recorded).test_variance.value == pytest.approx(before.test_variance.value)
 
 
 def test_a_plain_loop_scores_the_kept_networks_as_the_study_did(tmp_path):

@@ -3,15 +3,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import run
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
 
 import gemtheory as gt
 from gemtheory.data.splitting import Splitter
+from gemtheory.data.table_columns import typed_table
 
 
 def messy(rows=120, seed=0):
@@ -231,7 +235,15 @@ def with_cell(column, value):
         (lambda frame: frame.assign(OrderId=np.arange(120) ** 2), {}, "'OrderId' looks like an identifier"),
         (with_cell("income", "12k"), {}, "row 5: 'income' is '12k'"),
         (with_cell("income", np.inf), {}, "row 5: 'income' is 'inf'"),
-        (lambda frame: frame.assign(since=frame["since"].dt.strftime("%d/%m/%Y")), {}, "2024-12-31"),
+        (lambda frame: frame.assign(since=frame["since"].dt.strftime("01/%m/%Y")), {}, "the day or with the month"),
+        (lambda frame: frame.assign(since=frame["since"].dt.strftime("%d/%m/55")), {}, "century"),
+        (lambda frame: frame.assign(since=["31/01/2020", "01/31/2020"] * 60), {}, "is no such date"),
+        (with_cell("since", "soon"), {}, "'soon' is no such date"),
+        (with_cell("note", b"\xff"), {}, "neither numbers nor text"),
+        (None, {"groups": [1, 2]}, "one value for each of the 120 rows"),
+        (None, {"target": messy()["outcome"][::-1]}, "another index"),
+        (None, {"numeric": "visits", "categorical": "visits"}, "in both"),
+        (None, {"rescale_target": (0, 2)}, "needs amounts"),
         (lambda frame: frame.rename(columns={"town": "visits"}), {}, "several columns are named 'visits'"),
         (lambda frame: frame[["outcome"]], {}, "no column besides the target"),
         (lambda frame: frame.to_numpy(), {}, "pandas DataFrame"),
@@ -267,3 +279,66 @@ def test_any_change_of_the_table_is_another_source():
     found = [identity(messy(), **options) for options in changes]
     found += [identity(with_cell(column, value)(messy())) for column, value in (("income", 1.0), ("town", "Rare"))]
     assert len(set(found)) == len(found) and identity(messy()) in found
+
+
+def features_of(frame, **options):
+    return typed_table(frame, "outcome", None, options, None, None, True).features
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%m/%d/%Y", "%d.%m.%Y", "%d/%m/%y", "%d-%b-%y", "%b %d, %Y", "%Y/%m/%d", "%m/%d/%Y %H:%M", "%Y-%m-%dT%H:%MZ"],
+)
+@pytest.mark.parametrize("options", [{}, {"numeric": "since"}])
+def test_dates_are_read_in_the_one_way_that_fits_them_all(form, options):
+    frame = messy().assign(since=pd.date_range("2019-12-20", periods=120).where(np.arange(120) != 3))
+    days = np.where(np.arange(120) == 3, np.nan, 18250 + np.arange(120))
+    np.testing.assert_array_equal(features_of(frame, **options)["since"], days)
+    written = frame.assign(since=frame["since"].dt.strftime(form))
+    np.testing.assert_array_equal(features_of(written, **options)["since"], days)
+
+
+def test_months_and_times_of_day_are_amounts():
+    frame = messy()[:4].assign(month=pd.period_range("1970-01", periods=4, freq="M"), at=["6:00", "18:00:00"] * 2)
+    features = features_of(frame.assign(written=frame["month"].astype(str)))
+    assert features["month"].tolist() == features["written"].tolist() == [0, 31, 59, 90]
+    assert features["at"].tolist() == [0.25, 0.75] * 2
+
+
+@pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow"])
+def test_nullable_types_read_like_plain_ones(backend):
+    pd.testing.assert_frame_equal(features_of(messy().convert_dtypes(dtype_backend=backend)), features_of(messy()))
+
+
+def test_the_target_and_groups_may_be_values_or_lie_in_the_index():
+    frame = messy()
+    tables = [
+        gt.data.Table(frame, "outcome", groups="patient"),
+        gt.data.Table(frame.set_index("patient"), "outcome", groups="patient"),
+        gt.data.Table(frame, frame["outcome"], groups=frame["patient"]),
+        gt.data.Table(frame.iloc[:, :-2], frame["outcome"].to_numpy(), groups=frame["patient"].tolist()),
+    ]
+    assert len({repr(table.open().identity()) for table in tables}) == 1
+
+
+def test_copies_of_the_target_and_of_rows_are_noted():
+    def notices(frame):
+        return " ".join(gt.data.Table(frame, "outcome").open().design.notices)
+
+    assert notices(messy()) == notices(messy()[["visits", "smoker", "outcome"]]) == ""
+    assert "'code' says the same as the target" in notices(messy().assign(code=lambda frame: frame["outcome"] == "ill"))
+    assert "30 rows repeat" in notices(pd.concat([messy(), messy()[:30]]))
+
+
+def test_a_regression_gives_the_losses_of_a_plain_fit_in_the_units_asked_for():
+    frame = load_diabetes(as_frame=True).frame
+    with pytest.warns(UserWarning, match=r"rescale_target=\[152, 77\]"):
+        plain = run(gt.Study("plain", gt.data.Table(frame, "target"), LinearRegression(), draws=2))
+    scaled = gt.data.Table(frame, "target", rescale_target=(152, 77))
+    np.testing.assert_allclose(
+        run(gt.Study("scaled", scaled, LinearRegression(), draws=2)).test_loss * 77**2, plain.test_loss, rtol=1e-4
+    )
+    for rows, loss in zip(np.asarray(plain.arrays["test_rows"]), plain.test_loss, strict=True):
+        train, test = frame.drop(index=rows), frame.loc[rows]
+        fit = LinearRegression().fit(train.iloc[:, :-1], train["target"])
+        assert loss == pytest.approx(np.mean((fit.predict(test.iloc[:, :-1]) - test["target"]) ** 2), rel=1e-4)

@@ -5,11 +5,11 @@ from numbers import Integral, Real
 from os import PathLike
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from gemtheory.data.sampling import BuiltInSource, Sampler
 from gemtheory.errors import InputError
-from gemtheory.settings import Count
+from gemtheory.settings import Count, Positive
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +24,11 @@ class Table(BuiltInSource):
     frame
         A DataFrame, or the path of a CSV or Parquet file.
     target
-        The column to predict: labels of any type, or numbers for regression.
+        The column to predict, by its name or its values: labels of any type, or numbers for regression.
     test
         The test set's share of the rows, or their count. By default 0.25.
     groups
-        A column, such as the patient, whose rows never lie on both sides of a split.
+        A column, such as the patient, whose rows never lie on both sides of a split. By its name or its values.
     preprocess
         A scikit-learn transformer in place of the standard one. It gets the features as a DataFrame.
     path
@@ -41,8 +41,10 @@ class Table(BuiltInSource):
         "classification" or "regression". By default, text and up to 20 different whole numbers are classes.
     drop
         Columns that are not features.
-    categorical, numeric
-        Columns that hold categories, or amounts, whatever they look like.
+    categorical, numeric, text
+        Columns that hold categories, amounts or free text, whatever they look like.
+    rescale_target
+        (centre, unit), to predict (target − centre) / unit in a regression. Losses are then in that unit, squared.
     decimal
         A CSV file's decimal mark, where that is ambiguous.
     validation
@@ -72,6 +74,8 @@ class Table(BuiltInSource):
     drop: Any = field(default=(), kw_only=True)
     categorical: Any = field(default=(), kw_only=True)
     numeric: Any = field(default=(), kw_only=True)
+    text: Any = field(default=(), kw_only=True)
+    rescale_target: tuple[FiniteFloat, Positive] | None = field(default=None, kw_only=True)
     decimal: Literal[".", ","] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """A user's table, read and checked: its target, its groups, and what kind of feature each other column is."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -11,17 +12,27 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from gemtheory.delimited import decimal_mark, is_blank, place, read_cells, read_text, refuse_summaries, to_numbers
+from gemtheory.data.table_dates import looks_like_dates, read_dates
+from gemtheory.delimited import (
+    NO_VALUE,
+    decimal_mark,
+    is_blank,
+    place,
+    read_cells,
+    read_text,
+    refuse_summaries,
+    to_numbers,
+)
 from gemtheory.digests import digest
 from gemtheory.errors import InputError, first_line, unknown
 from gemtheory.sharing import shared
 
 Kind = Literal["number", "category", "text"]
-MORE_BLANKS = ("nan", "?", "-", "–", "—", ".", "#div/0!", "#num!", "#value!", "#ref!")
+STATED_KINDS: dict[str, Kind] = {"categorical": "category", "numeric": "number", "text": "text"}
+STATED_ROLES = ("drop", *STATED_KINDS)
+TASK_OF_KIND: dict[Kind | None, str] = {"category": "classification", "number": "regression"}
+BLANKS = (*NO_VALUE, "nan", "?", "-", "–", "—", ".", "#div/0!", "#num!", "#value!", "#ref!")
 NUMBER_LIKE = "'?[-+−]?([.,]?[0-9][0-9.,'’ ]*([eE][-+]?[0-9]+)?%?|inf|Inf|Infinity|∞)"
-_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
-CLEAR_DATE = rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[- ]{_MONTH}[- ]\d{{4}}|{_MONTH} \d\d?,? \d{{4}})([T ]\d.*)?"
-OTHER_DATE = rf"\d\d?[-/.](\d\d?|{_MONTH})[-/.](\d\d)?\d\d( .*)?"
 ID_NAME = r"(?i:(.*[_ .-])?(id|uuid|index|idx))|.*[a-z](Id|ID)"
 FEW_VALUES = 10  # a column of "1", "2" and "3+" holds categories, not numbers with a slip
 MOST_CLASSES_GUESSED = 20
@@ -33,6 +44,7 @@ ROWS_TO_JUDGE = 20  # fewer values may all differ by chance
 class TypedTable:
     features: pd.DataFrame  # numbers as floats, the rest as text, and NaN for what is missing
     kinds: dict[Any, Kind]
+    target_name: Any
     targets: np.ndarray
     is_classification: bool
     groups: np.ndarray | None  # numbered from 0
@@ -88,36 +100,36 @@ def _folded(name: Any) -> str:
     return re.sub(r"[\s_]+", "", str(name).casefold())
 
 
-@shared
 def typed_table(
     frame: pd.DataFrame,
     target: Any,
     groups: Any,
-    drop: Any,
-    categorical: Any,
-    numeric_columns: Any,
+    stated: Mapping[str, Any],
     task: str | None,
     decimal: str | None,
     checked: bool,
 ) -> TypedTable:
-    """The arguments are those of `Table`.
+    """The arguments are those of `Table`, with its `drop`, `categorical`, `numeric` and `text` in `stated`.
 
     `checked` is false if the user's own preprocessing decides what becomes of each feature.
     """
+    return _typed_table(frame, target, groups, task, decimal, checked, *(stated.get(role, ()) for role in STATED_ROLES))
+
+
+@shared
+def _typed_table(
+    frame: pd.DataFrame, target: Any, groups: Any, task: str | None, decimal: str | None, checked: bool, *stated: Any
+) -> TypedTable:
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"a Table takes a pandas DataFrame or a path, not {type(frame).__name__}")
     if not len(frame):
         raise InputError("the table has no rows")
-    target = column_named(target, frame, "target")
-    group = None if groups is None else column_named(groups, frame, "groups")
-    if group == target:
-        raise InputError(f"{target!r} cannot be both the target and the groups")
-    stated = {"drop": drop, "categorical": categorical, "numeric": numeric_columns}
-    named = {
-        role: [column_named(name, frame, role) for name in (names if types.is_list_like(names) else [names])]
-        for role, names in stated.items()
-    }
-    left_out = [target, group, *named["drop"]]
+    target_cells = _column_or_values(target, frame, "target")
+    group_cells = None if groups is None else _column_or_values(groups, frame, "groups")
+    if group_cells is not None and group_cells.name == target_cells.name:
+        raise InputError(f"{target_cells.name!r} cannot be both the target and the groups")
+    named = _named_roles(frame, stated)
+    left_out = [target_cells.name, *named["drop"]] + ([] if group_cells is None else [group_cells.name])
     columns = [column for name, column in frame.items() if name not in left_out and not _is_saved_index(column)]
     names = pd.Index([column.name for column in columns])
     if names.has_duplicates:
@@ -125,43 +137,79 @@ def typed_table(
     if not columns:
         raise InputError("the table has no column besides the target to predict it from")
 
-    cells = {column.name: _tidied(column) for column in [*columns, frame[target]]}
-    as_categories = [
-        *named["categorical"],
-        *(name for name in cells if isinstance(frame[name].dtype, pd.CategoricalDtype)),
-    ]
-    numeric = [
-        name
-        for name in cells
-        if name in named["numeric"] or (name not in as_categories and _holds_numbers(cells[name]))
-    ]
-    written = [cells[name].dropna() for name in numeric if cells[name].dtype == object]
-    mark = decimal or decimal_mark(
-        [text[text.str.fullmatch(NUMBER_LIKE)] for text in written], "set decimal to '.' or ','"
-    )
+    cells = {column.name: _tidied(column) for column in [*columns, target_cells]}
+    kinds: dict[Any, Kind] = {name: kind for role, kind in STATED_KINDS.items() for name in named[role]}
+    for column in [*columns, target_cells]:
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            kinds.setdefault(column.name, "category")
+    numeric = [name for name in cells if kinds.get(name, "number") == "number" and _holds_numbers(cells[name])]
+    numeric += [name for name in named["numeric"] if name in cells and not _holds_dates(cells[name])]
+    written = [pd.Series(cells[name].dropna().drop_duplicates()) for name in numeric if cells[name].dtype == object]
+    mark = decimal or decimal_mark([_number_like(text) for text in written], "set decimal to '.' or ','")
 
-    features, kinds = {}, {}
-    for name in names:
-        values = (
-            _numbers(cells[name], mark, checked)
-            if name in numeric
-            else _dates_or_text(cells[name], name in as_categories, checked)
-        )
-        features[name], kinds[name] = values.to_numpy(), _kind(values, name in as_categories)
-        if checked and name not in (*named["numeric"], *named["categorical"]):
+    features = {}
+    for column in columns:
+        name, dates = column.name, None
+        if name in numeric:
+            values = _numbers(cells[name], mark, checked)
+        else:
+            values = _as_text(cells[name])
+            dates = read_dates(values) if checked and kinds.get(name, "number") == "number" else None
+            values = values if dates is None else _tidied(dates)
+        features[name] = values.to_numpy()
+        kinds[name] = kinds.get(name) or _kind(values)
+        is_time = dates is not None or _is_time(column)
+        if checked and not is_time and not any(name in some for some in named.values()):
             _refuse_identifiers(values, kinds[name])
-    targets = _numbers(cells[target], mark, True) if target in numeric else _labels(frame[target])
+
+    name = target_cells.name
+    targets = _numbers(cells[name], mark, True) if name in numeric else _labels(target_cells)
     _refuse_blanks(targets, "target")
-    is_classification = _is_classification(targets, task or ("classification" if target in as_categories else None))
+    is_classification = _is_classification(targets, task or TASK_OF_KIND.get(kinds.get(name)))
     if is_classification and targets.dtype == float:
         targets = targets.astype(np.int64) if (targets % 1 == 0).all() else targets.astype(str)
     return TypedTable(
         pd.DataFrame(features, columns=names),
-        kinds,
+        {name: kinds[name] for name in features},
+        name,
         targets.to_numpy(None if types.is_numeric_dtype(targets) else str),
         is_classification,
-        None if group is None else _group_numbers(frame[group]),
+        None if group_cells is None else _group_numbers(group_cells),
     )
+
+
+def _column_or_values(given: Any, frame: pd.DataFrame, role: str) -> pd.Series:
+    """The column or the level of the index that `given` names; or `given` itself, if it has a value for each row."""
+    if types.is_hashable(given):
+        if given is not None and given in frame.index.names and given not in frame.columns and not _is_file(frame):
+            return frame.index.get_level_values(given).to_series(frame.index)
+        return frame[column_named(given, frame, role)]
+    if np.ndim(given) != 1 or len(given) != len(frame):
+        raise InputError(f"{role} must be the name of one column, or one value for each of the {len(frame):,} rows")
+    if isinstance(given, pd.Series) and not given.index.equals(frame.index):
+        raise InputError(f"the {role} Series has another index than the table; align them, or give its to_numpy()")
+    values = pd.Series(given, frame.index)
+    # A column of the table, given by its values, must not also be a feature.
+    if values.name in frame.columns and values.equals(frame[values.name]):
+        return values
+    return values.rename(f"({role})")
+
+
+def _is_file(frame: pd.DataFrame) -> bool:
+    """Whether these are a CSV file's cells, whose index numbers its lines."""
+    return frame.index.name == "line" and all(map(types.is_string_dtype, frame.dtypes))
+
+
+def _named_roles(frame: pd.DataFrame, stated: Sequence[Any]) -> dict[str, list[Any]]:
+    named: dict[str, list[Any]] = {}
+    for role, names in zip(STATED_ROLES, stated, strict=True):
+        listed = () if names is None else names if types.is_list_like(names) else [names]
+        columns = [column_named(name, frame, role) for name in listed]
+        for other, some in named.items():
+            if other != "drop" and (both := [name for name in columns if name in some]):
+                raise InputError(f"{both[0]!r} is listed in both {other} and {role}")
+        named[role] = columns
+    return named
 
 
 def _is_saved_index(column: pd.Series) -> bool:
@@ -171,37 +219,56 @@ def _is_saved_index(column: pd.Series) -> bool:
     return column.is_unique or bool(is_blank(column).all())
 
 
+def _is_time(column: pd.Series) -> bool:
+    return column.dtype.kind in "Mm" or isinstance(column.dtype, pd.PeriodDtype)
+
+
 def _tidied(column: pd.Series) -> pd.Series:
     """Floats, with times in days; or text without spaces at its ends. What is missing is NaN."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     column = column.infer_objects()
-    if types.is_datetime64_any_dtype(column):
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if column.dtype.kind == "M":
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    if types.is_timedelta64_dtype(column):
+    if column.dtype.kind == "m":
         column = column / pd.Timedelta(days=1)
-    if types.is_numeric_dtype(column) and not types.is_complex_dtype(column):
+    if column.dtype.kind in "biuf":
         return pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=column.name)
-    if types.is_complex_dtype(column) or not all(map(types.is_hashable, column)):
+    kinds_of_cell = set(map(type, column.to_numpy(object))) if not isinstance(column.dtype, pd.StringDtype) else set()
+    if any(issubclass(kind, complex | bytes | tuple) or kind.__hash__ is None for kind in kinds_of_cell):
         raise InputError(f"the column {column.name!r} holds neither numbers nor text; leave it out with drop")
-    text = column.astype(str).str.normalize("NFKC").str.strip()
-    return text.astype(object).where(~(column.isna() | is_blank(text) | text.str.casefold().isin(MORE_BLANKS)), np.nan)
+    codes, spellings = pd.factorize(column.astype(str).where(column.notna(), ""))
+    text = pd.Series(spellings).str.normalize("NFKC").str.strip()
+    tidy = text.astype(object).where(~text.str.casefold().isin(BLANKS), np.nan)
+    return pd.Series(tidy.to_numpy()[codes], column.index, object, column.name)
+
+
+def _holds_dates(cells: pd.Series) -> bool:
+    return cells.dtype == object and looks_like_dates(cells.dropna())
 
 
 def _holds_numbers(cells: pd.Series) -> bool:
     if cells.dtype != object:
         return True
-    text = cells.dropna()
-    if text.iloc[:ROWS_TO_JUDGE].str.fullmatch(f"{OTHER_DATE}|{CLEAR_DATE}").mean() > 0.5:
+    if _holds_dates(cells):
         return False
-    like = _plain_amounts(text).str.fullmatch(NUMBER_LIKE)
-    return bool(like.all() or (like.mean() > 0.5 and text.nunique() > min(FEW_VALUES, len(text) / 2)))
+    counts = cells.value_counts(sort=False)
+    like = _plain_amounts(counts.index.to_series()).str.fullmatch(NUMBER_LIKE).to_numpy(bool)
+    mostly = counts[like].sum() > counts.sum() / 2 and len(counts) > min(FEW_VALUES, counts.sum() / 2)
+    return bool(like.all() or mostly)
 
 
 def _plain_amounts(text: pd.Series) -> pd.Series:
     """Without currency signs, and with a leading minus for an accountant's "(1.50)" and "1.50-"."""
-    text = text.str.replace(r"\s?[$€£¥]\s?", "", regex=True)
-    return text.str.replace(r"^\(([0-9., ]+)\)$|^([0-9., ]+)-$", r"-\1\2", regex=True)
+    text = text.astype("string[pyarrow]").str.replace(r"\s?[$€£¥]\s?", "", regex=True)  # Arrow's patterns are faster
+    return text.str.replace(r"^\(([0-9., ]+)\)$", r"-\1", regex=True).str.replace(r"^([0-9., ]+)-$", r"-\1", regex=True)
+
+
+def _number_like(text: pd.Series) -> pd.Series:
+    plain = _plain_amounts(text)
+    return plain[plain.str.fullmatch(NUMBER_LIKE).to_numpy(bool)]
 
 
 def _numbers(cells: pd.Series, mark: str, checked: bool) -> pd.Series:
@@ -215,32 +282,16 @@ def _numbers(cells: pd.Series, mark: str, checked: bool) -> pd.Series:
     return cells if len(unreadable) else values.rename(cells.name)
 
 
-def _dates_or_text(cells: pd.Series, is_category: bool, checked: bool) -> pd.Series:
-    present = cells.dropna()
-    if cells.dtype != object:
-        return cells.astype(str).astype(object).where(cells.notna(), np.nan)
-    if is_category or not checked:
-        return cells
-    if present.str.fullmatch(CLEAR_DATE).all():
-        dates = pd.to_datetime(cells, format="mixed", utc=True, errors="coerce")
-        if dates.count() == len(present):
-            return _tidied(dates)
-    if present.str.fullmatch(f"{OTHER_DATE}|{CLEAR_DATE}").mean() > 0.5:
-        raise InputError(
-            f"the column {cells.name!r} holds dates such as {present.iloc[0]!r}, not all of which can be read in just "
-            "one way; write them as 2024-12-31, or list the column in drop"
-        )
-    return cells
+def _as_text(cells: pd.Series) -> pd.Series:
+    return cells if cells.dtype == object else cells.astype(str).astype(object).where(cells.notna(), np.nan)
 
 
-def _kind(values: pd.Series, is_category: bool) -> Kind:
+def _kind(values: pd.Series) -> Kind:
     if values.dtype != object:
         return "number"
     present = values.dropna()
     varied = present.nunique() > max(len(present) / 2, FEW_VALUES)
-    return (
-        "text" if varied and not is_category and present.str.split().str.len().mean() >= WORDS_OF_A_TEXT else "category"
-    )
+    return "text" if varied and present.str.split().str.len().mean() >= WORDS_OF_A_TEXT else "category"
 
 
 def _refuse_identifiers(values: pd.Series, kind: Kind) -> None:
@@ -256,7 +307,7 @@ def _refuse_identifiers(values: pd.Series, kind: Kind) -> None:
     raise InputError(
         f"the column {values.name!r} looks like an identifier, with {present.nunique():,} different values in "
         f"{len(present):,} rows; leave it out with drop=[{values.name!r}], or list it in "
-        f"{'numeric' if kind == 'number' else 'categorical'} if it is a feature"
+        f"{'numeric' if kind == 'number' else 'categorical or text'} if it is a feature"
     )
 
 

@@ -1,7 +1,6 @@
 """The draws of a `Table`: split first, then preprocessed."""
 
 import math
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from gemtheory.data.examples import Examples
-from gemtheory.data.preprocessing import MAX_CATEGORIES, OwnPreprocessing, StandardPreprocessing
+from gemtheory.data.preprocessing import OwnPreprocessing, StandardPreprocessing
 from gemtheory.data.sampling import Draw, Sample, Sampler
 from gemtheory.data.splitting import Splitter
-from gemtheory.data.table_columns import ID_NAME, TypedTable, frame_digest, read_table, typed_table
+from gemtheory.data.table_columns import STATED_ROLES, TypedTable, frame_digest, read_table, typed_table
+from gemtheory.data.table_notices import column_notices
 from gemtheory.errors import InputError
 from gemtheory.runs import Design
 from gemtheory.seeds import Purpose, preserved_globals, seed_globals, stream
@@ -31,18 +31,20 @@ _standard_preprocessing = shared(StandardPreprocessing)
 class TableSampler(Sampler):
     def __init__(self, source: "Table") -> None:
         frame = source.frame if source.file is None else read_table(source.file, source.target)
-        stated = (source.drop, source.categorical, source.numeric, source.task, source.decimal)
-        table = typed_table(frame, source.target, source.groups, *stated, source.preprocess is None)
+        stated, checked = {role: getattr(source, role) for role in STATED_ROLES}, source.preprocess is None
+        table = typed_table(frame, source.target, source.groups, stated, source.task, source.decimal, checked)
         self.groups, self.label_noise = table.groups, source.label_noise
         strata = self._number_classes(table, source)
         test, validation = source.test or USUAL_TEST_SHARE, source.validation_size(len(strata))
         self.splitter = Splitter(strata, table.groups, test, source.folds, validation, source.n_train)
         self.validation_size = len(self.splitter.validation)
         if table.is_classification:
-            self._refuse_small_classes(table, source)
+            self._refuse_small_classes(table)
         self.recent: dict[tuple[int, int], tuple[Sample, Sample, Sample]] = {}
 
         self.contents: dict[str, Any] = {"table": table.digest, "classes": self.classes}
+        if source.rescale_target:
+            self.contents["rescale_target"] = list(source.rescale_target)
         self.preprocess: StandardPreprocessing | OwnPreprocessing
         if source.preprocess is None:
             self.preprocess = _standard_preprocessing(table)
@@ -62,9 +64,12 @@ class TableSampler(Sampler):
         if not table.is_classification:
             if source.label_noise:
                 raise InputError("label_noise needs class labels, and this table's target holds amounts")
-            self.targets = self.training_targets = table.targets
+            centre, unit = source.rescale_target or (0, 1)
+            self.targets = self.training_targets = (table.targets - centre) / unit
             self.loss = "mse"
             return np.zeros(len(table.targets), int)
+        if source.rescale_target:
+            raise InputError(f"rescale_target needs amounts, but {table.target_name!r} holds classes; see task")
         labels, self.targets = np.unique(table.targets, return_inverse=True)
         self.classes, self.class_names = len(labels), [str(label) for label in labels.tolist()]
         self.training_targets = self.targets
@@ -74,7 +79,7 @@ class TableSampler(Sampler):
             self.training_targets = noisy.targets
         return self.targets
 
-    def _refuse_small_classes(self, table: TypedTable, source: "Table") -> None:
+    def _refuse_small_classes(self, table: TypedTable) -> None:
         """A class must keep a row, or a group, for training, whichever others are held out."""
         units = np.arange(len(self.targets)) if self.groups is None else self.groups
         counts = pd.Series(units).groupby(self.targets).nunique().to_numpy()
@@ -86,8 +91,8 @@ class TableSampler(Sampler):
         assert self.class_names
         if self.groups is None and np.mean(counts == 1) > 0.5:
             problem = (
-                f"the target {source.target!r} has {len(counts):,} different values in {rows:,} rows, so its classes "
-                "are too small to split"
+                f"the target {table.target_name!r} has {len(counts):,} different values in {rows:,} rows, so its "
+                "classes are too small to split"
             )
             remedy = "choose another target"
         else:
@@ -108,20 +113,16 @@ class TableSampler(Sampler):
                 "have the same sizes."
             )
         if not self.classes and not 0.01 < (scale := np.sqrt(np.mean(self.targets**2))) < 10:
+            unit = float(f"{table.targets.std():.2g}")
+            centre = round(float(table.targets.mean()), 1 - math.floor(math.log10(unit)))
             yield (
-                f"The target keeps its units, in which it is about {scale:,.3g}. A network learns it best once you "
-                "have shifted and scaled it to be about 1."
+                f"The target keeps its units, in which it is about {scale:,.3g}. A network learns it poorly unless it "
+                f"is about 1; give the table rescale_target=[{centre:.12g}, {unit:.12g}]."
             )
         if self.classes and np.bincount(self.targets).min() * splitter.train_size < rows:
             yield "The training sets are so small that some of them lack a class."
-        if source.preprocess is not None:
-            return
-        for name, kind in table.kinds.items():
-            count = table.features[name].nunique()
-            if source.groups is None and count > 2 and re.fullmatch(ID_NAME, str(name)):
-                yield f"{name!r} is used as a feature. If it says which rows belong together, give it as groups."
-            elif kind == "category" and count > MAX_CATEGORIES:
-                yield f"{name!r} has {count:,} categories. All but the {MAX_CATEGORIES - 1} commonest share one input."
+        if source.preprocess is None:
+            yield from column_notices(table)
 
     def _design(self, source: "Table", notices: list[str]) -> Design:
         splitter, rows = self.splitter, len(self.splitter.rows)

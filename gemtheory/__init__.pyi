@@ -39,6 +39,8 @@ from gemtheory.learners.own_loop import Run as Run
 from gemtheory.losses import GEMLoss as GEMLoss
 from gemtheory.losses import gem_penalty as gem_penalty
 from gemtheory.readers import read_runs as read_runs
+from gemtheory.report.findings import Summary as Summary
+from gemtheory.report.findings import summarize as summarize
 from gemtheory.runner.cost import Cost as Cost
 from gemtheory.runner.cost import cost as cost
 from gemtheory.runner.run import run as run

@@ -87,9 +87,9 @@ def long_tail_factor(count: int, alpha: float) -> float:
 def bonett_interval(values: np.ndarray, alpha: float = 0.05) -> tuple[float, float]:
     """Bonett's interval for the variance of `values` [R], R ≥ 5."""
     count = len(values)
-    if np.ptp(values) == 0:
-        return 0.0, 0.0
     variance = float(values.var(ddof=1))
+    if np.ptp(values) == 0 or variance == 0:
+        return 0.0, 0.0
     z = normal_quantile(alpha)
     cut = min(int(count / (2 * math.sqrt(count - 4))), (count - 1) // 2)
     standardised = (values - np.sort(values)[cut : count - cut].mean()) / math.sqrt(variance)

@@ -6,7 +6,8 @@ import sys
 import unicodedata
 
 _SPELT = {"−": "-", "–": "-", "…": "...", "×": "x", "·": "*", "±": "+/-", "²": "^2", "≤": "<=", "≥": ">=", "≈": "~"}
-_SPELT |= {"ℓ": "l", "λ": "lambda", "∞": "inf", "→": "->", "√": "sqrt", "\u0302": "_hat", "\u0304": "_bar"}
+_SPELT |= {"ℓ": "l", "λ": "lambda", "Λ": "Lambda", "†": "!", "∞": "inf", "→": "->", "√": "sqrt"}
+_SPELT |= {"\u0302": "_hat", "\u0304": "_bar"}
 
 
 def writable(text: str) -> str:
@@ -17,11 +18,12 @@ def writable(text: str) -> str:
     if text.isascii():
         return text
     for encoding in {getattr(sys.stdout, "encoding", None) or "utf-8", locale.getpreferredencoding(False)}:
-        text = "".join(character if character.encode(encoding, "ignore") else _spelt(character) for character in text)
+        text = "".join(character if character.encode(encoding, "ignore") else spelt(character) for character in text)
     return text
 
 
-def _spelt(character: str) -> str:
+def spelt(character: str) -> str:
+    """One character in ASCII."""
     if character in _SPELT:
         return _SPELT[character]
     greek = re.fullmatch(r"GREEK (CAPITAL|SMALL) LETTER (\w+)", unicodedata.name(character, ""))

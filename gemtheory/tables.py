@@ -3,20 +3,26 @@
 import html
 import math
 import re
+import shutil
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemtheory.symbols import writable
+from gemtheory.symbols import spelt, writable
 
 MISSING = "n/a"
 MOST_DIGITS = 7
+TEXT_WIDTH = 110
+NO_MATHEMATICS = "tex2jax_ignore mathjax_ignore"  # classes that keep a notebook from reading dollar signs as such
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
-_LATEX |= {"Γ": r"$\Gamma$", "Ω": r"$\Omega$", "θ̂": r"$\hat\theta$", "λ": r"$\lambda$", "β": r"$\beta$"}
-_LATEX |= {"−": "$-$", "±": r"$\pm$", "×": r"$\times$", "²": "$^2$", "<": "$<$", ">": "$>$", "|": "$|$"}
-_LATEX |= {"σ": r"$\sigma$", "ρ": r"$\rho$", "≤": r"$\le$", "[": "{[}", "]": "{]}"}
+_LATEX |= {character: f"${character}$" for character in "<>|"} | {character: f"{{{character}}}" for character in "[]*"}
+_LATEX |= {"θ̂": r"$\hat\theta$", "−": "$-$", "±": r"$\pm$", "×": r"$\times$", "²": "$^2$", "…": r"\dots{}"}
+_LATEX |= {"≤": r"$\le$", "≥": r"$\ge$", "≈": r"$\approx$", "†": r"$\dagger$", "ℓ": r"$\ell$", "–": "--"}
+_LATEX |= {letter: f"$\\{spelt(letter)}$" for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"}
+_LATEX |= {letter: letter for letter in "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜßàáâãäåæçèéêëìíîïñòóôõöøùúûü"}
+_NUMBER = r"([-+]?[\d.]+(?:e[-+]\d+)?)"
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -30,6 +36,8 @@ def with_limits(value: float, low: float, high: float, signed: bool = False) -> 
         return number(value), number(low), number(high)
     # A limit that its range has cut short says nothing of the precision.
     place = math.floor(math.log10(max(min(distances), max(distances) / 10))) - 1
+    if low < 0 < high and abs(value) < 10**place / 2:
+        value = 0
     return _rounded(value, place, signed), _rounded(low, place, signed), _rounded(high, place, signed)
 
 
@@ -53,6 +61,13 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f} {unit}"
     return f"{seconds:.3g} s"
+
+
+def wrapped(paragraph: str, bullet: str = "") -> str:
+    """In lines that fit the terminal."""
+    width = min(max(shutil.get_terminal_size((TEXT_WIDTH, 0)).columns, 40), TEXT_WIDTH)
+    wrapper = textwrap.TextWrapper(width, bullet, " " * len(bullet), break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(writable(paragraph))
 
 
 @dataclass(frozen=True)
@@ -79,8 +94,8 @@ class Table:
         ]
         if body:
             body.insert(1, "  ".join("-" * width for width in widths))
-        notes = [textwrap.fill(writable(note), 110, initial_indent="* ", subsequent_indent="  ") for note in self.notes]
-        return "\n".join([writable(self.title), *body, *notes])
+        notes = [wrapped(note, "* ") for note in self.notes]
+        return "\n".join(filter(None, [writable(self.title), *body, *notes]))
 
     def html(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:
@@ -90,31 +105,49 @@ class Table:
         body = "".join(row("td", cells) for cells in self.rows)
         table = f"<table><thead>{row('th', self.header)}</thead><tbody>{body}</tbody></table>" if body else ""
         notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
-        # The classes keep a notebook from reading dollar signs as mathematics.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.title)}</b></p>'
-            f"{table}<ul>{notes}</ul></div>"
-        )
+        title = self.title and f"<p><b>{html.escape(self.title)}</b></p>"
+        return f'<div class="{NO_MATHEMATICS}">{title}{table}{notes and f"<ul>{notes}</ul>"}</div>'
 
     def markdown(self) -> str:
-        def literal(text: str) -> str:
-            return re.sub(r"([\\|*<`$]|\](?=\())", r"\\\1", text)
-
         def row(cells: Sequence[str]) -> str:
-            return "| " + " | ".join(map(literal, cells)) + " |"
+            return "| " + " | ".join(map(markdown_literal, cells)) + " |"
 
-        table = "\n".join([row(self.header), "|" + "---|" * len(self.header), *map(row, self.rows)])
-        notes = "\n".join(f"- {literal(note)}" for note in self.notes)
-        return "\n\n".join(filter(None, [self.title and f"**{literal(self.title)}**", table, notes])) + "\n"
+        lines = [row(self.header), "|" + "---|" * len(self.header), *map(row, self.rows)] if self.header else []
+        notes = "\n".join(f"- {markdown_literal(note)}" for note in self.notes)
+        title = self.title and f"**{markdown_literal(self.title)}**"
+        return "\n\n".join(filter(None, [title, "\n".join(lines), notes])) + "\n"
 
     def latex(self) -> str:
-        special = re.compile("|".join(map(re.escape, _LATEX)))
+        """A `tabular` that needs no package, with the title in a comment above it."""
 
         def row(cells: Sequence[str]) -> str:
-            return " & ".join(special.sub(lambda match: _LATEX[match[0]], cell) for cell in cells) + r" \\"
+            return " & ".join(map(_latex_cell, cells)) + r" \\"
 
+        caption = [f"% {' '.join(_latex_literal(self.title).split())}"] if self.title else []
         lines = [rf"\begin{{tabular}}{{{'l' * len(self.header)}}}", r"\hline", row(self.header), r"\hline"]
-        return "\n".join([*lines, *map(row, self.rows), r"\hline", r"\end{tabular}"]) + "\n"
+        return "\n".join([*caption, *lines, *map(row, self.rows), r"\hline", r"\end{tabular}"]) + "\n"
+
+
+def markdown_literal(text: str) -> str:
+    return re.sub(r"([\\|*<`$]|\](?=\())", r"\\\1", text)
+
+
+def _latex_cell(cell: str) -> str:
+    """A value with its interval gets its limits below and above it, so that the table fits a page."""
+    found = re.fullmatch(rf"{_NUMBER} \[{_NUMBER}, {_NUMBER}\](.*)", cell)
+    if not found:
+        return _latex_literal(cell)
+    value, low, high = (re.sub(r"e\+?(-?)0*(\d+)", r"{\\cdot}10^{\1\2}", text) for text in found.groups()[:3])
+    return rf"\rule[-1.2ex]{{0pt}}{{3.6ex}}${{{value}}}_{{\,{low}}}^{{\,{high}}}${_latex_literal(found[4])}"
+
+
+def _latex_literal(text: str) -> str:
+    """A character that plain LaTeX cannot set is spelt out, or shown by its code."""
+    pieces = []
+    for character in re.findall("θ̂|.", re.sub(r"[\s\x00-\x1f\x7f]", " ", text)):
+        parts = [character] if character in _LATEX or character.isascii() else spelt(character)
+        pieces += [_LATEX.get(part, part) for part in parts]
+    return "".join(pieces)
 
 
 class Printable(ABC):

@@ -3,25 +3,27 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from gemtheory import models, plots
+from gemtheory import models
 from gemtheory.analysis.decomposition import decompose
 from gemtheory.analysis.proposition import check_proposition
 from gemtheory.analysis.theorem import Control, check_conditional, check_theorem
 from gemtheory.data import Spirals, grid
+from gemtheory.network_checks import network_checks, noise_figure, terms_by_noise
 from gemtheory.oracles import EXAMPLES
-from gemtheory.report import figures, findings
+from gemtheory.report.figures import pictures_of
+from gemtheory.report.findings import summaries_of
 from gemtheory.report.page import Section, save, write_page
+from gemtheory.report.sentences import findings_of
+from gemtheory.report.subjects import Subject
+from gemtheory.report.text import Page
 from gemtheory.runner.run import run
 from gemtheory.runs import Runs
 from gemtheory.study.objectives import ERM, GEM
 from gemtheory.study.recipe import Recipe
 from gemtheory.study.study import Study
-from gemtheory.tables import Table, number
+from gemtheory.tables import Table, number, wrapped
 
 ORACLE_DRAWS = 20_000
 ORACLE_LEVEL = 0.9999  # with 42 checks, a correct estimator then fails once in 240 sets of seeds
@@ -44,6 +46,7 @@ SPIRALS = Study(
     draws=2000,
 )
 BOUNDARY_DRAWS = 100
+FAILURES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -52,59 +55,110 @@ class Check:
     passed: bool
 
 
+@dataclass(frozen=True)
+class Checks:
+    """Checks of one `claim`. `title`, `header` and `note` are those of their table in the report."""
+
+    claim: str
+    title: str
+    header: list[str]
+    found: list[Check]
+    note: str = ""
+
+    def table(self) -> Table:
+        rows = [[*check.cells, "ok" if check.passed else "FAILED"] for check in self.found]
+        return Table(self.title, [*self.header, "check"], rows)
+
+
 def verify(out: Path, show: Callable[[str], None] = print) -> bool:
     """Whether every check passed. Figures and a report are written to `out`."""
     out.mkdir(parents=True, exist_ok=True)
-    checks: list[Check] = []
-    tables: list[Table] = []
-
-    def section(title: str, header: list[str], found: list[Check], *notes: str) -> None:
-        rows = [[*check.cells, "ok" if check.passed else "FAILED"] for check in found]
-        checks.extend(found)
-        tables.append(Table(title, [*header, "check"], rows, notes))
-        show(tables[-1].text() + "\n")
-
-    oracle_runs = {name: oracle.run(ORACLE_DRAWS, test_size=max(oracle.m, 20)) for name, oracle in EXAMPLES.items()}
-    section(
-        f"Estimates beside exact values, from {ORACLE_DRAWS:,} fits of each oracle",
-        ["oracle", "quantity", "exact", "estimate", f"{100 * ORACLE_LEVEL:g}% interval"],
-        [check for name, runs in oracle_runs.items() for check in _against_exact(name, runs)],
-        "G: a Gaussian's mean. O: least squares. F: a choice among three hypotheses. V is Var(Ω(D,θ̂)).",
-    )
-    header = ["learner", "case", "left / right − 1", "90% interval", "verdict"]
-    margin = "The margin is ±0.1. Clean cases must hold, and controls must be violated."
-    section("Theorem 1 on the oracles", header, list(_theorem_on_oracles()), margin)
-
     with tempfile.TemporaryDirectory() as store:
         runs = run(SPIRALS, store)
-        drawn = replace(SPIRALS, name="boundaries", draws=BOUNDARY_DRAWS, probes=grid())
-        pictures = {"terms": figures.panels([partial(plots.terms, runs, SPIRAL_M)], (4.6, 3.0))}
-        pictures["boundaries"] = _boundaries(drawn, run(drawn, store, progress=False))
-        measured = findings.tables(runs, SPIRAL_M)
-        show("\n" + "\n\n".join(table.text() for table in measured) + "\n")
-        cases = [("erm", None), ("gem", None), *(("erm", control) for control in SPIRAL_CONTROLS)]
-        found = [_theorem(f"spirals, {name}", runs[name], SPIRAL_M, control) for name, control in cases]
-        section(f"Theorem 1 on {len(runs):,} spiral networks", header, found, margin)
-        learners = {name: (one, EXAMPLES[name].m) for name, one in oracle_runs.items()} | {
-            "spirals, erm": (runs["erm"], SPIRAL_M)
-        }
-        section(
-            "Proposition 1",
-            ["learner", "V − B", "95% interval", "verdict"],
-            [_proposition(k, *v) for k, v in learners.items()],
-        )
+        drawn = run(replace(SPIRALS, name="boundaries", draws=BOUNDARY_DRAWS, probes=grid()), store, progress=False)
+        groups, networks = _checks(runs), Subject("Small networks on two spirals", runs, SPIRAL_M)
+        pictures = pictures_of(networks) | {"boundaries": pictures_of(Subject("", drawn))["boundaries"]}
+        noise = noise_figure(terms_by_noise())
+        save(noise, out / "noise")
+        for name, picture in pictures.items():
+            save(picture.whole(), out / name)
+        outcome, (measured,) = _outcome(groups, networks), summaries_of([networks])
+        notes = list(dict.fromkeys(group.note for group in groups if group.note))
+        in_full = replace(outcome, title="Checks", details=[group.table() for group in groups], notes=notes)
+        caption = "The three terms apart, for networks whose weights are released with some noise."
+        sections = [Section(in_full, figures={caption: noise}), Section(measured, pictures)]
+        write_page("gemtheory verify", sections, out / "report.html")
+    show(outcome.text() + "\n\n" + wrapped(f"Every check is in {out / 'report.html'}. The figures are beside it."))
+    return all(check.passed for group in groups for check in group.found)
 
-    failed = sum(not check.passed for check in checks)
-    outcome = f"{failed} of {len(checks)} checks FAILED" if failed else f"All {len(checks)} checks passed"
-    for name, figure in pictures.items():
-        save(figure, out / name)
-    write_page(
-        f"gemtheory verify: {outcome}",
-        [Section("Spiral networks", measured, pictures), Section("Checks", tables)],
-        out / "report.html",
-    )
-    show(f"{outcome}. terms.png, boundaries.png and report.html are in {out}.")
-    return not failed
+
+def _checks(networks: Runs) -> list[Checks]:
+    oracle_runs = {name: oracle.run(ORACLE_DRAWS, test_size=max(oracle.m, 20)) for name, oracle in EXAMPLES.items()}
+    cases = [("erm", None), ("gem", None), *(("erm", control) for control in SPIRAL_CONTROLS)]
+    of_theorem = [*_theorem_on_oracles()]
+    of_theorem += [_theorem(f"spirals, {name}", networks[name], SPIRAL_M, control) for name, control in cases]
+    controls = [check for check in of_theorem if check.cells[1].startswith("control")]
+    header = ["learner", "case", "left / right − 1", "90% interval", "verdict"]
+    learners = [(name, runs, EXAMPLES[name].m) for name, runs in oracle_runs.items()]
+    return [
+        Checks(
+            "Estimates agree with answers that are known exactly",
+            f"Estimates beside exact values, from {ORACLE_DRAWS:,} fits of each learner",
+            ["learner", "quantity", "exact", "estimate", f"{100 * ORACLE_LEVEL:g}% interval"],
+            [check for name, runs in oracle_runs.items() for check in _against_exact(name, runs)],
+            "The learners with exact answers: G1 and G2 estimate a Gaussian's mean, O1 and O2 are least squares, and "
+            "F1 and F2 choose among three hypotheses. V is the variance of the training loss.",
+        ),
+        Checks(
+            "The paper's Theorem 1 holds: Γ is the sum of its three terms",
+            "Theorem 1",
+            header,
+            [check for check in of_theorem if check not in controls],
+            "Theorem 1 holds if its two sides are shown to be within 10% of each other.",
+        ),
+        Checks(
+            "That check fails when the test set or the sum is spoilt",
+            "Theorem 1 under controls",
+            header,
+            controls,
+            "A control spoils the test sets or drops a term on purpose, and passes if the theorem is then violated.",
+        ),
+        Checks(
+            "Proposition 1, a bound on one term, is not contradicted",
+            "Proposition 1: B ≤ V",
+            ["learner", "V − B", "95% interval", "verdict"],
+            [_proposition(*learner) for learner in (*learners, ("spirals, erm", networks["erm"], SPIRAL_M))],
+        ),
+        Checks(
+            "Both hold for networks whose three terms are known apart",
+            "Theorem 1 and Proposition 1 on networks with an exact posterior",
+            ["case", "result"],
+            [Check([check.label, check.detail], check.passed) for check in network_checks()],
+        ),
+    ]
+
+
+def _outcome(groups: list[Checks], networks: Subject) -> Page:
+    """One screen: whether all is well, what the networks showed, and what to do next."""
+    total = sum(len(group.found) for group in groups)
+    failed = [" ".join(check.cells) + " FAILED" for group in groups for check in group.found if not check.passed]
+    rows = [[one.claim, f"{sum(check.passed for check in one.found)} of {len(one.found)}"] for one in groups]
+    tables = [Table("", ["what was checked", "passed"], rows)]
+    if failed:
+        sentences = [
+            f"{len(failed)} of {total} checks FAILED, so do not rely on this installation's results.",
+            "Next: Reinstall gemtheory in a new environment. If they still fail, send the report to its maintainers.",
+        ]
+        return Page("", sentences, tables, failed[:FAILURES_SHOWN])
+    sentences = [
+        f"All {total} checks passed: this installation measures the gap between test and training loss correctly.",
+        f"It also trained {sum(len(arm.runs) for arm in networks.arms):,} small networks on two spirals, half with the "
+        "plain loss (erm) and half with the paper's penalty (gem).",
+        *findings_of(networks),
+        "Brackets are 95% confidence intervals.",
+        "Next: Follow the tutorial to put your own data and model in a study.",
+    ]
+    return Page("", [sentences[0], " ".join(sentences[1:-1]), sentences[-1]], tables)
 
 
 def _against_exact(name: str, runs: Runs) -> Iterator[Check]:
@@ -135,12 +189,3 @@ def _theorem(learner: str, runs: Runs, m: int, control: Control | None) -> Check
 def _proposition(learner: str, runs: Runs, m: int) -> Check:
     check = check_proposition(runs, m)
     return Check([learner, *check.slack.cells(), check.verdict], check.verdict != "violated")
-
-
-def _boundaries(study: Study, runs: Runs) -> figures.Figure:
-    train = study.data.open().draw(study.root_seed, 0).train
-    examples = np.asarray(train.examples.inputs)[train.rows], train.examples.targets[train.rows]
-    single = [partial(plots.boundary, runs[name], 0, examples) for name in runs.objectives]
-    return figures.panels(
-        [*single, *(partial(plots.mean_boundary, runs[name]) for name in runs.objectives)], (2.0, 2.3)
-    )

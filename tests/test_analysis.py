@@ -142,7 +142,10 @@ def test_no_result_holds_a_nan(data, draws, seeds, shared):
         allow_nan=False,
     )
     assert not any(
-        "nan" in cell.split() for table in findings.tables(runs, full=True) for row in table.rows for cell in row
+        "nan" in cell.split()
+        for table in gt.summarize(runs, full=True).every_table()
+        for row in table.rows
+        for cell in row
     )
 
 

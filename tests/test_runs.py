@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import gemtheory as gt
-from gemtheory.report import figures, findings
+from gemtheory.report import figures
+from gemtheory.report.subjects import Subject
 from gemtheory.rows import Rows
 
 
@@ -46,8 +47,8 @@ def test_runs_with_only_accuracies():
     runs = gt.Runs.from_arrays(test_accuracy=accuracy, objective=["erm"] * 8 + ["new"] * 8, seed=[*range(8)] * 2)
     assert not runs.diverged.any() and "no train_loss or test_loss" in gt.decompose(runs["erm"]).gamma.reason
     assert [(c.metric, c.verdict) for c in gt.compare(runs).contrasts] == [("test_accuracy", "better")]
-    text = "".join(table.text() for table in findings.tables(runs, full=True))
-    assert "8 pairs" in text and "training sets" not in text and not dict(figures.of_study(runs))
+    text = str(gt.summarize(runs, full=True))
+    assert "8 pairs" in text and "training sets" not in text and not figures.pictures_of(Subject("", runs))
     assert runs.scored_by("zero_one").test_loss == pytest.approx(1 - accuracy)
 
 
@@ -60,7 +61,7 @@ def test_curves_leave_out_runs_that_were_not_measured():
     )
     assert runs.at(10).objectives == ["new"] and runs.at(10).test_loss.tolist() == [14, 20]
     assert len(runs.curves()) == 8 and set(runs.curves()["status"]) == {"finished"}
-    assert set(dict(figures.of_study(runs))) == {"terms", "curves", "proxy"}
+    assert set(figures.pictures_of(Subject("", runs))) == {"terms", "curves", "proxy"}
     assert figures.panels([lambda ax: gt.plots.differences(runs, "gap", ax=ax)]).axes[0].lines[1].get_xdata() == [20]
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from gemtheory.analysis import verdicts
 from gemtheory.analysis.arms import RunsOrPoints, arms_of, with_baselines
 from gemtheory.analysis.estimates import Estimate, Result
-from gemtheory.analysis.metrics import COMPARED, METRICS, has_metric
+from gemtheory.analysis.metrics import COMPARED, METRICS, has_metric, is_accuracy, to_percent, unit_of
+from gemtheory.analysis.notes import notes_once
 from gemtheory.analysis.pairing import Pairing, sample_for_comparing, sign_test
 from gemtheory.analysis.setting import Setting
 from gemtheory.analysis.uncertainty import DRAWS, Uncertain, alpha_of
@@ -26,9 +27,27 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Contrast(Writable):
-    """One arm less its baseline, in one metric."""
+    """One arm less its baseline, in one metric.
 
-    objective: str  # the arm's name
+    Attributes
+    ----------
+    objective, baseline, metric
+        The names of the arm, of its baseline and of the score.
+    baseline_value, difference
+        The baseline's mean, and the arm's mean less that, with its interval.
+    p_value, p_holm
+        The p-value before and after Holm's correction over the arms.
+    verdict, reason
+        "better", "worse", "equivalent" or "undecided", and what qualifies it.
+    draws_needed
+        For an undecided difference, the draws in all that would decide one of its size.
+    wins, baseline_wins
+        The shares of the paired draws that each side wins. Ties go to neither.
+    diverged, baseline_diverged
+        How many of each side's runs diverged.
+    """
+
+    objective: str
     metric: str
     baseline_value: float | None
     difference: Estimate
@@ -36,9 +55,9 @@ class Contrast(Writable):
     p_holm: float | None
     verdict: Verdict
     reason: str | None
-    draws_needed: int | None  # in all, to decide an undecided difference of this size
+    draws_needed: int | None
     baseline: str
-    wins: float | None  # the share of paired draws that the arm wins; ties go to neither
+    wins: float | None
     baseline_wins: float | None
     diverged: int
     baseline_diverged: int
@@ -46,12 +65,27 @@ class Contrast(Writable):
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
-    """The result of `compare`: a `Contrast` for each arm and metric."""
+    """The result of `compare`. Index it by arm and metric, as in ``comparison["gem", "gamma"]``.
+
+    Attributes
+    ----------
+    baseline
+        The baseline as it was given.
+    contrasts
+        A `Contrast` for each arm and metric.
+    pairing
+        For each arm in turn, a sentence on how its runs were paired with the baseline's.
+    setting
+        The baseline's runs: their number, what was random in them, and what to beware of.
+    to_points
+        The factor that turns a difference in accuracy into percentage points.
+    """
 
     baseline: str
     contrasts: tuple[Contrast, ...]
     pairing: tuple[str, ...]
     setting: Setting
+    to_points: float = 100
 
     def __getitem__(self, arm_and_metric: tuple[object, ...]) -> Contrast:
         """As in `comparison["gem", "gamma"]`; for a sweep also `comparison[point, "gem", "gamma"]`."""
@@ -74,35 +108,48 @@ class Comparison(Result):
             for c in self.contrasts
         )
 
+    def scale_of(self, metric: str) -> float:
+        """The factor by which a metric is printed."""
+        return self.to_points if is_accuracy(metric) else 1
+
     def table(self) -> Table:
-        interval = f"{100 * self.setting.level:g}% interval"
-        rows = [
-            [
-                c.objective,
-                METRICS[c.metric].label,
-                number(c.baseline_value),
-                *c.difference.cells(),
-                MISSING if c.wins is None else f"{c.wins:.0%}, {c.baseline_wins:.0%}",
-                number(c.p_holm, 2),
-                f"{c.verdict}: {c.reason}" if c.reason else c.verdict,
-            ]
-            for c in self.contrasts
-        ]
-        method = []
-        if len({contrast.objective for contrast in self.contrasts}) > 1:
-            method = ["Verdicts use Holm's correction over the arms, within each metric. Each interval stands alone."]
-        if any(contrast.draws_needed for contrast in self.contrasts):
-            method.append(
-                "The draws that would decide give 80% power if the true difference is the one seen. Run them with a "
-                "new root_seed: adding draws until a verdict appears makes false ones likelier."
+        rows = []
+        for c in self.contrasts:
+            scale = self.scale_of(c.metric)
+            rows.append(
+                [
+                    c.objective,
+                    METRICS[c.metric].label + unit_of(c.metric, is_change=True),
+                    MISSING if c.baseline_value is None else f"{scale * c.baseline_value:#.3g}".rstrip("."),
+                    *c.difference.cells(scale, signed=True),
+                    MISSING if c.wins is None else f"{c.wins:.0%}, {c.baseline_wins:.0%}",
+                    "<0.001" if c.p_holm is not None and c.p_holm < 0.001 else number(c.p_holm, 2),
+                    f"{c.verdict}: {c.reason}" if c.reason else c.verdict,
+                ]
             )
+        interval = f"{100 * self.setting.level:g}% interval"
         counts, *rest = self.setting.notes()
         return Table(
             self.setting.titled(f"Differences from {self.baseline}"),
-            ["objective", "metric", self.baseline, "difference", interval, "won, lost", "p (Holm)", "verdict"],
+            ["objective", "metric", "baseline", "difference", interval, "won, lost", "p (Holm)", "verdict"],
             rows,
-            [*self.pairing, *method, f"{self.contrasts[0].baseline}: {counts}", *rest],
+            [*self.method_notes(), f"{self.contrasts[0].baseline}: {counts}", *rest],
         )
+
+    def method_notes(self) -> list[str]:
+        """How the arms were paired, and how to read the verdicts."""
+        arms = dict.fromkeys(contrast.objective for contrast in self.contrasts)
+        notes = notes_once({arm: [note] for arm, note in zip(arms, self.pairing, strict=True)})
+        if len(arms) > 1:
+            notes.append(
+                "Verdicts use Holm's correction over the arms, within each metric. Each interval stands alone."
+            )
+        if any(contrast.draws_needed for contrast in self.contrasts):
+            notes.append(
+                "The draws that would decide give 80% power if the true difference is the one seen. Run them with a "
+                "new root_seed: adding draws until a verdict appears makes false ones likelier."
+            )
+        return notes
 
 
 def compare(
@@ -115,17 +162,32 @@ def compare(
 ) -> Comparison:
     """Each arm less its baseline in Γ, signed gap, test loss, accuracy and AUC, as far as the runs have them.
 
-    Args:
-        runs: A study's runs, or a dict of them such as a sweep's points. Runs are paired by draw and seed where they
-            have the same data and root seed.
-        baseline: An objective, which for a sweep is compared within each point; a point, whose objectives are compared
-            with their namesakes at the other points; or one arm for all, as "point/objective".
-        m: The size of test set that Γ is for; by default the baseline's.
-        level: The confidence level.
-        margin: For any of the metrics, the largest difference that does not matter, as {"test_accuracy": 0.002}.
+    Parameters
+    ----------
+    runs
+        A study's runs, or a dict of them such as a sweep's points. Runs are paired by draw and seed where they have
+        the same data and root seed.
+    baseline
+        An objective, which in a sweep is compared within each point; a point, whose objectives are compared with
+        their namesakes at the other points; or one arm for all, as "point/objective".
+    m
+        The size of test set that Γ is for; by default the baseline's.
+    level
+        The confidence level.
+    margin
+        For any of the metrics, the largest difference that does not matter, as ``{"test_accuracy": 0.002}``.
 
-    Returns:
+    Returns
+    -------
+    Comparison
         A verdict for each arm and metric: "better", "worse", "equivalent" (only with a margin) or "undecided".
+
+    Examples
+    --------
+    >>> old = gt.Runs.from_arrays(test_accuracy=[0.90, 0.80, 0.85, 0.87], draw=range(4))
+    >>> new = gt.Runs.from_arrays(test_accuracy=[0.92, 0.81, 0.87, 0.89], draw=range(4))
+    >>> gt.compare({"old": old, "new": new}, baseline="old")["new", "test_accuracy"].verdict
+    'better'
     """
     alpha = alpha_of(level)
     pairings = [Pairing(arm, other, m) for arm, other in with_baselines(arms_of(runs), baseline)]
@@ -144,12 +206,14 @@ def compare(
         for metric, those in having.items()
         for contrast in _contrasts(those, metric, alpha, margins.get(metric), diverges)
     ]
-    order = [pairing.arm.name for pairing in pairings]
+    compared = [one for one in pairings if any(one in those for those in having.values())]
+    order = {pairing.arm.name: place for place, pairing in enumerate(compared)}
     return Comparison(
         str(baseline),
-        tuple(sorted(contrasts, key=lambda contrast: order.index(contrast.objective))),
-        tuple(pairing.note() for pairing in pairings),
+        tuple(sorted(contrasts, key=lambda contrast: order[contrast.objective])),
+        tuple(pairing.note() for pairing in compared),
         sample_for_comparing(pairings[0].baseline.runs, m).setting(level),
+        to_percent(having.get("test_accuracy", pairings)[0].baseline.runs, "test_accuracy"),
     )
 
 
@@ -185,7 +249,8 @@ def _contrasts(
         if means is None or p is None or holm is None:
             judgement = Judgement("undecided", estimate.reason)
         elif margin and within is not None and within < alpha:
-            judgement = verdicts.equivalent(margin, differs=p < alpha)
+            shown = number(margin * to_percent(pairing.baseline.runs, metric))
+            judgement = verdicts.equivalent(f"{shown} points" if is_accuracy(metric) else shown, differs=p < alpha)
         elif holm < alpha:
             judgement = Judgement("better" if _lead(metric, means[0].value, means[1].value) > 0 else "worse")
         else:
@@ -234,9 +299,9 @@ def _leads(metric: str, difference: Uncertain, baseline: Uncertain) -> np.ndarra
 
 
 def _holm(p_values: Sequence[float | None]) -> list[float | None]:
-    from statsmodels.stats.multitest import multipletests
-
-    tested = [p for p in p_values if p is not None]
-    # With one test there is nothing to correct, and the library call would cost more than the comparison.
-    adjusted = iter(multipletests(tested, method="holm")[1].tolist() if len(tested) > 1 else tested)
-    return [None if p is None else next(adjusted) for p in p_values]
+    """Holm's step-down correction. A missing p-value is no part of the family."""
+    tested = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
+    adjusted, least = list(p_values), 0.0
+    for rank, (p, place) in enumerate(tested):
+        adjusted[place] = least = min(max(least, (len(tested) - rank) * p), 1.0)
+    return adjusted

@@ -1,5 +1,6 @@
 """The numbers that analysis returns."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from typing import Any
 
@@ -99,9 +100,14 @@ class Result(Printable):
     def reasons(self) -> list[str]:
         """Why each missing or negative number is so, each said once."""
         assert is_dataclass(self)
-        notes = []
-        for found in (getattr(self, item.name) for item in fields(self)):
-            if reason := getattr(found, "reason", None):
-                is_missing = getattr(found, "low", None) is None
-                notes.append(f"{MISSING}: {reason}." if is_missing else f"{reason[0].upper()}{reason[1:]}.")
-        return list(dict.fromkeys(notes))
+        return reasons_of(getattr(self, item.name) for item in fields(self))
+
+
+def reasons_of(estimates: Iterable[Any]) -> list[str]:
+    """The reasons that any of them give, as notes."""
+    notes = []
+    for found in estimates:
+        if reason := getattr(found, "reason", None):
+            is_missing = getattr(found, "low", None) is None
+            notes.append(f"{MISSING}: {reason}." if is_missing else f"{reason[0].upper()}{reason[1:]}.")
+    return list(dict.fromkeys(notes))

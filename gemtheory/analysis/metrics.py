@@ -103,3 +103,10 @@ def is_accuracy(metric: str) -> bool:
 def to_percent(runs: Runs, metric: str) -> float:
     """The factor by which a metric is shown: 100 for an accuracy that is not yet in percent, and otherwise 1."""
     return 100 / range_of(runs, metric)[1] if is_accuracy(metric) else 1
+
+
+def unit_of(metric: str, is_change: bool = False) -> str:
+    """What follows a metric's label where it is shown `to_percent`."""
+    if not is_accuracy(metric):
+        return ""
+    return " (points)" if is_change or metric == "error_gap" else " (%)"

@@ -138,21 +138,20 @@ class Pairing:
         arm, baseline = self.arm, self.baseline
         if self.paired:
             ours, theirs = self.compared
-            note = counted(int(np.sum(~(ours.diverged | theirs.diverged))), "pair")
+            note = f"Compared in {counted(int(np.sum(~(ours.diverged | theirs.diverged))), 'pair')} of finished runs"
             if alone := len(arm.runs) + len(baseline.runs) - 2 * len(ours):
-                note += f", {counted(alone, 'run')} without a partner left out"
+                note += f", leaving out {counted(alone, 'run')} without a partner"
         elif not self.same_data:
-            note = f"not paired, as its data or sizes are not those of {baseline.name}"
+            note = "The runs are not paired, as their data or sizes are not the baseline's"
         elif arm.runs.design.root_seed != baseline.runs.design.root_seed:
-            note = f"not paired, as its root seed is not that of {baseline.name}"
+            note = "The runs are not paired, as their root seed is not the baseline's"
         else:
-            note = f"not paired, as no run shares a draw and seed with one of {baseline.name}"
+            note = "The runs are not paired, as none shares a draw and seed with one of the baseline's"
         if not self.same_test_set:
             note += "; the test sets differ"
         if self.sizes_differ and self.sides and self.sides[0].m and self.sides[0].m == self.sides[1].m:
             note += f", and Γ is for m = {self.sides[0].m:,} in both"
-        counts = ", ".join(f"{one.runs.diverged.sum()} of {one.name}" for one in (arm, baseline))
-        return f"{arm.name}: {note}; diverged: {counts}."
+        return f"{note}."
 
 
 def sample_for_comparing(runs: Runs, m: int | None) -> IndependentRuns:

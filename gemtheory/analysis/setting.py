@@ -129,7 +129,7 @@ def _on_runs(sample: "IndependentRuns") -> list[str]:
     if not sample.diverged:
         cautions.append(
             "No interval, least of all a variance's, allows for rare failed runs; a rate of up to "
-            f"{unseen_failure_rate(sample.units):.2%} could have gone unseen."
+            f"{100 * unseen_failure_rate(sample.units):.2g}% could have gone unseen."
         )
     if not np.ptp([runs.columns[name] for name in LOSSES_AND_ACCURACIES if name in runs.columns], axis=1).any():
         cautions.append("Every run has the same losses, so the runs give the intervals no width.")

@@ -7,7 +7,6 @@ from typing import Literal
 from gemtheory.analysis.pairing import Pairing
 from gemtheory.analysis.uncertainty import DRAWS, Uncertain
 from gemtheory.intervals import normal_quantile, student_quantile
-from gemtheory.tables import number
 
 POWER = 0.8
 MOST_DRAWS = 1_000_000
@@ -46,8 +45,8 @@ def undecided(difference: Uncertain, alpha: float, margin: float | None) -> Judg
     return Judgement("undecided", f"about {draws:,} draws would decide", draws)
 
 
-def equivalent(margin: float, differs: bool) -> Judgement:
-    within = f"within ±{number(margin)}"
+def equivalent(margin: str, differs: bool) -> Judgement:
+    within = f"within ±{margin}"
     return Judgement("equivalent", f"not zero, but {within}" if differs else within)
 
 

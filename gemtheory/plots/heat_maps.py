@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, LogNorm, Normalize
 
 from gemtheory.analysis.arms import arms_of
-from gemtheory.analysis.metrics import METRICS, to_percent
+from gemtheory.analysis.metrics import METRICS, to_percent, unit_of
 from gemtheory.analysis.points import main_setting, settings_of, values_by_setting
 from gemtheory.analysis.summary import estimate_frame
 from gemtheory.errors import InputError, unknown
-from gemtheory.plots.lines import difference_frame, of_objective, unit_of
+from gemtheory.plots.lines import difference_frame, of_objective
 from gemtheory.plots.series import tick_text
 from gemtheory.plots.style import axes, literal, series_label, style
 from gemtheory.runs import Runs

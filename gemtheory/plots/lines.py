@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from gemtheory.analysis.arms import RunsOrPoints, arms_of, with_baselines
 from gemtheory.analysis.audit import audit_frame
-from gemtheory.analysis.metrics import METRICS, check_metric, is_accuracy, to_percent
+from gemtheory.analysis.metrics import METRICS, check_metric, to_percent, unit_of
 from gemtheory.analysis.pairing import Pairing
 from gemtheory.analysis.points import named_points
 from gemtheory.analysis.summary import estimate_frame, terms_frame
@@ -65,6 +65,7 @@ def sweep(
     *,
     x: str | None = None,
     log: bool | None = None,
+    m: int | None = None,
 ) -> Axes:
     """Draw each objective's score against a setting of a sweep, with 95% intervals.
 
@@ -72,7 +73,7 @@ def sweep(
     ----------
     points
         A sweep's points, or any dict of runs, such as those under several shifts.
-    metric
+    metric, m
         As in `estimate`.
     ax
         The axes to draw on; by default those of a new figure.
@@ -86,7 +87,7 @@ def sweep(
     -------
     Axes
     """
-    groups = estimate_frame(points, metric).groupby("objective", sort=False)
+    groups = estimate_frame(points, metric, m if metric == "gamma" else None).groupby("objective", sort=False)
     series = {series_label(str(name), rows["diverged"].max()): rows for name, rows in groups}
     ax = _draw(ax, points, series, x, log)
     _name_score(ax, AXIS_LABELS[metric], metric, arms_of(points)[0].runs)
@@ -210,12 +211,6 @@ def of_objective(points: RunsOrPoints, objective: str) -> RunsOrPoints:
     if not chosen:
         raise unknown("objective", objective, {arm.objective for arm in arms})
     return chosen
-
-
-def unit_of(metric: str, is_change: bool) -> str:
-    if not is_accuracy(metric):
-        return ""
-    return " (points)" if is_change or metric == "error_gap" else " (%)"
 
 
 def _name_score(ax: Axes, label: str, metric: str, runs: Runs, is_change: bool = False) -> None:

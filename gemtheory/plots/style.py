@@ -12,7 +12,13 @@ COLUMN = (3.5, 2.7)  # inches
 
 
 def style() -> Any:
-    """A context manager, or a decorator."""
+    """Give your own figures the look of gemtheory's, as in ``with gt.plots.style():``.
+
+    Returns
+    -------
+    context manager
+        It also works as a decorator.
+    """
     settings: Any = {**sns.axes_style("ticks"), **sns.plotting_context("paper", font_scale=0.9)}
     settings |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
     settings |= {"font.sans-serif": ["DejaVu Sans"], "figure.figsize": COLUMN, "figure.constrained_layout.use": True}

@@ -21,7 +21,23 @@ LABELS = {
 
 @style()
 def terms(runs: RunsOrPoints, m: int | None = None, ax: Axes | None = None) -> Axes:
-    """Points are estimates with 95% intervals; pale bars are brackets. One that reaches the axis includes zero."""
+    """Draw Γ, its three terms, the variance of the training loss and the proxy, for each arm.
+
+    Points are estimates with 95% intervals, and pale bars are bounds. A bar that reaches the axis includes zero.
+
+    Parameters
+    ----------
+    runs
+        A study's runs, or a dict of them such as a sweep's points.
+    m
+        The size of test set that Γ and A are for; by default the runs' own.
+    ax
+        The axes to draw on; by default those of a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     arms = arms_of(runs)
     ax, count = axes(ax), len(arms)
     results = [decompose(arm.runs, m) for arm in arms]

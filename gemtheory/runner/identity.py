@@ -12,6 +12,7 @@ from gemtheory.digests import digest
 from gemtheory.learners.protocol import Learner
 from gemtheory.measuring.measures import Measures
 from gemtheory.runner.job import Job
+from gemtheory.runner.wording import named_settings
 from gemtheory.runs.probe_grid import grid_of
 from gemtheory.sharing import shared
 from gemtheory.store.layout import Manifest
@@ -63,6 +64,7 @@ def manifest_of(study: Study, jobs: Mapping[str, Job], notices: Sequence[str]) -
         probe_grid=grid_of(first.measures.probes),
     )
     arms = {name: _arm_entry(job, definition, study.measured_epochs) for name, job in jobs.items()}
+    arms = {name: arm | {"settings": named_settings(study, study.arms[name])} for name, arm in arms.items()}
     counts = {"draws": study.draws, "seeds": study.seeds, "orders": study.orders}
     return {"name": study.name, **counts, "objectives": arms, "definition": definition, "design": asdict(design)}
 

@@ -42,6 +42,7 @@ def joined(parts: Sequence["Runs"]) -> "Runs":
         own_columns={name: rows for name, rows in columns.items() if name not in common},
         own_arrays={name: rows for name, rows in arrays.items() if not rows.complete},
         own_design=own_design,
+        settings={name: part.settings[name] for part in parts for name in part.objectives if name in part.settings},
     )
 
 

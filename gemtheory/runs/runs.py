@@ -22,7 +22,7 @@ from gemtheory.runs.scores import (
     UNNAMED,
     mean_and_spread,
 )
-from gemtheory.tables import Printable, Table, counted, number
+from gemtheory.tables import MISSING, Printable, Table, counted, number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,10 +37,23 @@ OF_TEST_EXAMPLES = ("test_correct", "test_groups", *PREDICTIONS)
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Runs(Printable):
-    """`columns` holds one number for each run, and `arrays` one array, read from the store when it is needed.
+    """What was measured on each trained model: the input of every analysis and plot.
 
-    A spread is the unbiased variance of the per-example losses. The fields named `own_…` hold what not all objectives
-    have in common; `runs[objective]` has it among its `columns`, `arrays` and `design`.
+    `gt.run`, `gt.load`, `gt.read_runs` and `Runs.from_arrays` give it. ``runs["gem"]`` picks one objective's runs.
+
+    Attributes
+    ----------
+    columns
+        One value for each run, by name, such as "objective", "draw" and "test_loss". A "spread" is the unbiased
+        variance of the examples' losses.
+    arrays
+        One array for each run, by name, such as "test_losses". They are read from the store when they are needed.
+    design
+        How the runs were sampled.
+    name, settings
+        The study's name, and each objective's data, model and recipe as a report shows them.
+    own_columns, own_arrays, own_design
+        What not all objectives have in common. ``runs[objective]`` has it among its columns, arrays and design.
     """
 
     columns: Mapping[str, np.ndarray]
@@ -50,6 +63,7 @@ class Runs(Printable):
     own_columns: Mapping[str, Rows] = field(default_factory=dict)
     own_arrays: Mapping[str, Rows] = field(default_factory=dict)
     own_design: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @classmethod
     def from_arrays(
@@ -72,25 +86,46 @@ class Runs(Printable):
     ) -> "Runs":
         """R runs that were made elsewhere.
 
-        Args:
-            train_loss: [R], or None if it is not known.
-            test_losses: [R, M] for each example, [R] for their mean, or None. Rows may differ in length, as folds do.
-            shared_test: Whether all runs were scored on the same examples; None if that is not known.
-            objective: One name, or one for each run. Objectives are paired by `draw` and `seed`.
-            draw: [R]. Runs with the same draw share a training set.
-            seed: [R].
-            n: The size of a training set.
-            m: The size of the test set behind means.
-            fixed_train: Whether all runs used one training set.
-            groups: [M] or [R, M], the group of each test example, such as its patient.
-            folds: k, if the runs are k-fold cross-validation, perhaps repeated. A column `fold` implies it, and with
-                `repeat` takes the place of `draw`.
-            test_share: The test set's share of the table, if the draws are repeated random splits of one.
-            curves: Any of "train_loss", "test_loss", "train_accuracy" and "test_accuracy" as [R, E], and "epoch" [E],
-                by default 1 to E. A run counts at the epochs where none is NaN, or where "measured" [R, E] is true.
-            **columns: Further columns [R], such as `test_accuracy`, `auc`, `fold`, `repeat` or `hypothesis`. Also
-                predictions: `test_outputs` [R, M, outputs] (logits or values), with `test_labels` (class numbers) or
-                `test_targets`, and for splits `test_rows` [R, M], each test example's row in the table.
+        Parameters
+        ----------
+        train_loss
+            [R], or None if it is not known.
+        test_losses
+            [R, M] for each example, [R] for their mean, or None. Rows may differ in length, as folds do.
+        shared_test
+            Whether all runs were scored on the same examples; None if that is not known.
+        objective
+            One name, or one for each run. Objectives are paired by `draw` and `seed`.
+        draw, seed
+            [R]. Runs with the same draw share a training set.
+        n, m
+            The size of a training set, and that of the test set behind means.
+        fixed_train
+            Whether all runs used one training set.
+        groups
+            [M] or [R, M], the group of each test example, such as its patient.
+        folds
+            k, if the runs are k-fold cross-validation, perhaps repeated. A column `fold` implies it, and with
+            `repeat` takes the place of `draw`.
+        test_share
+            The test set's share of the table, if the draws are repeated random splits of one.
+        curves
+            Any of "train_loss", "test_loss", "train_accuracy" and "test_accuracy" as [R, E], and "epoch" [E], by
+            default 1 to E. A run counts at the epochs where none is NaN, or where "measured" [R, E] is true.
+        **columns
+            Further columns [R], such as `test_accuracy`, `auc`, `fold`, `repeat` or `hypothesis`. Also predictions:
+            `test_outputs` [R, M, outputs] (logits or values), with `test_labels` (class numbers) or `test_targets`,
+            and for splits `test_rows` [R, M], each test example's row in the table.
+
+        Returns
+        -------
+        Runs
+
+        Examples
+        --------
+        >>> runs = gt.Runs.from_arrays([0.1, 0.2], [[0.3, 0.5], [0.2, 0.4]], draw=[0, 1])
+        >>> runs.test_loss.round(2).tolist()
+        [0.4, 0.3]
         """
         outside = OutsideRuns()
         accuracies = {name: columns.pop(name, None) for name in ("train_accuracy", "test_accuracy")}
@@ -121,7 +156,9 @@ class Runs(Printable):
             return self.with_columns(objective=np.full(len(self), name))
         new = {old: name if len(self.objectives) == 1 else f"{name}/{old}" for old in self.objectives}
         renamed = self.with_columns(objective=np.array([new[old] for old in self.columns["objective"].tolist()], str))
-        return replace(renamed, own_design={new[old]: own for old, own in self.own_design.items()})
+        own_design = {new[old]: own for old, own in self.own_design.items()}
+        settings = {new[old]: own for old, own in self.settings.items() if old in new}
+        return replace(renamed, own_design=own_design, settings=settings)
 
     def __len__(self) -> int:
         return len(self.columns["draw"])
@@ -189,7 +226,8 @@ class Runs(Printable):
             if all(other == first for other in others):
                 design, own_design = replace(design, **first), {}
         columns |= {name: np.asarray(column) for name, column in whole_columns.items()}
-        return Runs(columns, arrays | whole_arrays, design, self.name, own_columns, own_arrays, own_design)
+        arrays |= whole_arrays
+        return Runs(columns, arrays, design, self.name, own_columns, own_arrays, own_design, self.settings)
 
     def in_memory(self) -> "Runs":
         """The same runs with all their arrays read, so that they no longer need the store."""
@@ -283,6 +321,7 @@ class Runs(Printable):
             self.name,
             own_columns={name: rows for name, rows in self.own_columns.items() if name in SETTINGS},
             own_design={name: {**own, **unmeasured} for name, own in self.own_design.items()},
+            settings=self.settings,
         )
 
     def _by_objective(self, view: Callable[["Runs"], "Runs"]) -> "Runs":
@@ -315,7 +354,7 @@ class Runs(Printable):
         for objective in self.objectives:
             runs = self[objective]
             good = ~runs.diverged
-            means = [number(runs.columns[name][good].mean() if good.any() else None) for name in shown]
+            means = [_mean_text(name, runs.columns[name][good]) for name in shown]
             rows.append([objective, str(len(runs)), str(np.sum(~good)), *means])
         title = f"{self.name}: {counted(len(self), 'run')}" if self.name else counted(len(self), "run")
         return Table(title, ["objective", "runs", "diverged", *(f"mean {s}" for s in shown)], rows, self.design.notices)
@@ -327,3 +366,11 @@ def _taken(named: Mapping[str, Rows], rows: np.ndarray) -> tuple[dict[str, Rows]
     present = {name: array for name, array in taken.items() if array.present.any()}
     whole = {name: array for name, array in present.items() if array.complete}
     return whole, {name: array for name, array in present.items() if name not in whole}
+
+
+def _mean_text(name: str, values: np.ndarray) -> str:
+    if not len(values):
+        return MISSING
+    if name.endswith("accuracy"):
+        return f"{values.mean() * (1 if values.max() > 1 else 100):.1f}%"
+    return number(values.mean(), 3)

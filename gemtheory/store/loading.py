@@ -112,7 +112,8 @@ def runs_of(store: Store, manifest: Manifest, hold: bool = True) -> Runs:
         parts = {
             name: _noting(runs, f"The store lacks {missing:,} of this study's runs.") for name, runs in parts.items()
         }
-    runs = replace(Runs.concatenate(parts), name=manifest["name"])
+    settings = {name: _settings(manifest["objectives"][name], manifest["definition"]) for name in parts}
+    runs = replace(Runs.concatenate(parts), name=manifest["name"], settings=settings)
     return runs.in_memory() if hold and size < HELD_BYTES else runs
 
 
@@ -130,6 +131,13 @@ def _design(manifest: Manifest) -> Design:
     if stated["shared_test"] and "test" in data:
         stated["test_set"] = digest(data["test"], data.get("n_test"))
     return Design(**stated)
+
+
+def _settings(arm: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:
+    """Where a manifest does not name an arm's settings, its definition gives those that are not hashes or defaults."""
+    if "settings" in arm:
+        return dict(arm["settings"])
+    return {name: common[name] for name in ("data", "model", "recipe")} | {"objective": arm["definition"]}
 
 
 def _frozen(settings: dict[str, Any]) -> dict[str, Any]:

@@ -20,18 +20,22 @@ ACTIVATIONS = {
 }
 
 
-def uniform(key: Array, shape: tuple[int, ...], fan_in: int) -> Array:
-    """torch's default law."""
-    return jax.random.uniform(key, shape, minval=-1, maxval=1) / np.sqrt(fan_in)
+def initial(workload: Workload, indices: range) -> tuple[Any, Any]:
+    """A stack's parameters by torch's default law, and BatchNorm's running statistics.
 
+    NumPy draws them, as XLA takes many seconds to compile its generator for each shape.
+    """
+    rng = np.random.default_rng([1, indices[0]])
 
-def initial(workload: Workload, key: Array) -> tuple[Any, Any]:
-    """Parameters, and BatchNorm's running statistics."""
-    keys = iter(jax.random.split(key, 16))
-    dense = [(uniform(next(keys), (a, b), a), uniform(next(keys), (b,), a)) for a, b in workload.dense]
-    channels = workload.convolutions
-    units = [(uniform(next(keys), (3, 3, a, b), 9 * a), jnp.ones(b), jnp.zeros(b)) for a, b in channels]
-    return (units, dense), [(jnp.zeros(b), jnp.ones(b)) for _, b in channels]
+    def uniform(fan_in: int, *shape: int) -> np.ndarray:
+        return (2 * rng.random((len(indices), *shape), np.float32) - 1) * fan_in**-0.5
+
+    def full(size: int, value: float) -> np.ndarray:
+        return np.full((len(indices), size), value, np.float32)
+
+    dense = [(uniform(a, a, b), uniform(a, b)) for a, b in workload.dense]
+    units = [(uniform(9 * a, 3, 3, a, b), full(b, 1), full(b, 0)) for a, b in workload.convolutions]
+    return (units, dense), [(full(b, 0), full(b, 1)) for _, b in workload.convolutions]
 
 
 def losses(workload: Workload, parameters: Any, running: Any, x: Array, y: Array, training: bool) -> tuple[Array, Any]:
@@ -57,8 +61,8 @@ def trainer(workload: Workload) -> Callable[..., Any]:
         each, running = losses(workload, parameters, running, x, y, training=True)
         return each.mean() + LAM * (each**2).mean() + BETA * each.mean() ** 2, running
 
-    def start(seed: Array) -> Any:
-        parameters, running = initial(workload, jax.random.key(seed))
+    def start(network: Any) -> Any:
+        parameters, running = network
         return parameters, running, optimizer.init(parameters)
 
     def step(state: Any, x: Array, y: Array, rows: Array) -> Any:
@@ -68,14 +72,12 @@ def trainer(workload: Workload) -> Callable[..., Any]:
         return optax.apply_updates(parameters, updates), running, moments
 
     def measure(state: Any, x: Array, y: Array, x_test: Array, y_test: Array) -> tuple[Array, Array]:
-        return losses(workload, *state[:2], x, y, False)[0].mean(), losses(workload, *state[:2], x_test, y_test, False)[
-            0
-        ]
+        train, test = (losses(workload, *state[:2], *split, False)[0] for split in ((x, y), (x_test, y_test)))
+        return train.mean(), test
 
-    def scan(seed: Array, orders: Array, x: Array, y: Array, *test: Array) -> tuple[Array, Array]:
-        return measure(
-            jax.lax.scan(lambda state, rows: (step(state, x, y, rows), None), start(seed), orders)[0], x, y, *test
-        )
+    def scan(network: Any, orders: Array, x: Array, y: Array, *test: Array) -> tuple[Array, Array]:
+        state, _ = jax.lax.scan(lambda state, rows: (step(state, x, y, rows), None), start(network), orders)
+        return measure(state, x, y, *test)
 
     if not workload.channels:
         return jax.jit(jax.vmap(scan, (0, 0, 0, 0, None, None)))
@@ -84,8 +86,8 @@ def trainer(workload: Workload) -> Callable[..., Any]:
     first, advance = jax.jit(jax.vmap(start)), jax.jit(jax.vmap(step), donate_argnums=0)
     last = jax.jit(jax.vmap(measure, (0, 0, 0, None, None)))
 
-    def loop(seeds: Array, orders: Array, x: Array, y: Array, *test: Array) -> tuple[Array, Array]:
-        state, x, y = first(seeds), jnp.asarray(x), jnp.asarray(y)
+    def loop(networks: Any, orders: Array, x: Array, y: Array, *test: Array) -> tuple[Array, Array]:
+        state, x, y = first(networks), jnp.asarray(x), jnp.asarray(y)
         for rows in orders.swapaxes(0, 1):
             state = advance(state, x, y, rows)
         return last(state, x, y, *test)
@@ -99,4 +101,4 @@ def scanned(workload: Workload, indices: range) -> tuple[np.ndarray, np.ndarray]
     # NumPy shuffles several times faster than XLA's sort does on a CPU.
     positions = np.tile(np.arange(workload.n), (len(indices), workload.epochs, 1))
     orders = np.random.default_rng(indices[0]).permuted(positions, axis=2).reshape(len(indices), -1, workload.batch)
-    return tuple(map(np.asarray, trainer(workload)(np.array(indices), orders.astype(np.int32), *train, *test)))
+    return tuple(map(np.asarray, trainer(workload)(initial(workload, indices), orders.astype(np.int32), *train, *test)))

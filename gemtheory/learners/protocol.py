@@ -45,6 +45,7 @@ class Needs:
     group: int = 1  # runs that a worker is given at a time
     together: bool = False  # whether it fits them in one `Fit`, or one after another
     seconds: float | None = None  # roughly, on one core, if that can be foreseen
+    threaded_seconds: float = 0.0  # of those, what `Fit.threads` share out among the runs of a group
     flops: float = 0.0  # of training
     example_flops: float = 0.0  # of one prediction
     steps: int = 0
@@ -59,6 +60,7 @@ class Fit(ABC):
     """The models of a group of R runs, from their initial state to their final one."""
 
     measuring_batch: int  # the number of examples to give `predict` at a time
+    threads: int = 1  # among which it may share out its runs; the runner sets it
 
     @abstractmethod
     def train(self, watcher: Watcher) -> None: ...

@@ -30,7 +30,8 @@ SECONDS_PER_RUN = 7e-4  # to build a module
 KERNEL_SECONDS_PER_CALL = 0.05  # of the forward pass, to compile a step
 KERNEL_BYTES_PER_SECOND = 3e10
 KERNEL_SECONDS_PER_EXAMPLE = 1e-8
-KERNEL_SECONDS_PER_RUN = 1e-4
+KERNEL_SECONDS_PER_RUN = 1.5e-4
+SCORING_SECONDS = 8e-8  # for one example
 KERNEL_GROUP_SECONDS = 0.5
 KERNEL_GROUP_BYTES = 64 << 20
 KERNEL_LAYER_BYTES = 1 << 20  # with larger weights, the libraries' products are faster
@@ -89,7 +90,14 @@ class Workload:
         """The same in a kernel."""
         memory = self.member_bytes / KERNEL_BYTES_PER_SECOND
         each_step = memory + self.batch_size * KERNEL_SECONDS_PER_EXAMPLE
-        return KERNEL_SECONDS_PER_RUN + self._product_seconds / 2 + self.steps * each_step
+        return self.unthreaded_seconds + self._product_seconds / 2 + self.steps * each_step
+
+    @property
+    def unthreaded_seconds(self) -> float:
+        """Of those, what Python spends on drawing the data and the weights, and on scoring and storing."""
+        examples = self.batch_edges[-1] + self.test_size
+        moved = 8 * self.anatomy.state_bytes + self.batch_edges[-1] * self.anatomy.input_bytes
+        return KERNEL_SECONDS_PER_RUN + examples * SCORING_SECONDS + moved / BYTES_PER_SECOND
 
     @property
     def compiling_seconds(self) -> float:

@@ -1,7 +1,7 @@
 """The training loop."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gemtheory.data.run_group import RunGroup
+from gemtheory.learners.network.denormals import flushing_denormals
 from gemtheory.learners.network.early_stopping import EarlyStopping
 from gemtheory.learners.network.execution import Execution
 from gemtheory.learners.network.feed import Feed
@@ -70,7 +71,9 @@ class Training(Fit):
         return self.step.optimizer
 
     def train(self, watcher: Watcher) -> None:
-        with _flushing_denormals(self.setup.execution.only_tensors):
+        # Not with several threads, as those that torch starts would keep the setting.
+        may_flush = self.setup.execution.only_tensors and torch.get_num_threads() == 1
+        with flushing_denormals() if may_flush else nullcontext():
             for share in self.steps(watcher):
                 watcher.progress(share)
         if self.setup.execution.stacked and self._python_state() != self.initial_python_state:
@@ -169,17 +172,3 @@ def _population(setup: Setup, modules: list[nn.Module], runs: RunGroup) -> Popul
     (module,) = modules
     kind = Replicated if runs.ranks.size > 1 else Plain
     return kind(module, runs.device, setup.execution.channels_last, setup.recipe.precision == "bfloat16")
-
-
-@contextmanager
-def _flushing_denormals(wanted: bool) -> Iterator[None]:
-    """A dead unit's moments decay into denormals, which some processors crawl on.
-
-    Only on one thread: a thread that starts in this block would keep the setting for good.
-    """
-    flushed_before = bool(torch.tensor(1e-30, dtype=torch.float32) * 1e-10 == 0)
-    torch.set_flush_denormal(flushed_before or (wanted and torch.get_num_threads() == 1))
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(flushed_before)

@@ -1,6 +1,7 @@
 """The feed's batches as a kernel's arguments, and back again inside the traced step."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,10 @@ class Arguments(NamedTuple):
 
     def flat(self) -> list[Argument]:
         return [*_flat(self.inputs), *_flat(self.shifted_inputs), self.targets, self.positions, self.keys]
+
+    def of(self, members: slice) -> "Arguments":
+        """The share of some of the networks, if the arguments are tensors."""
+        return Arguments(*(None if one is None else map_leaves(itemgetter(members), one) for one in self))
 
 
 class Batches:

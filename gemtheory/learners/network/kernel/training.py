@@ -1,10 +1,10 @@
 """The kernel back end: each network takes many steps in compiled code before the next takes its turn."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,10 +19,12 @@ from gemtheory.learners.network.initial_weights import Initialiser
 from gemtheory.learners.network.kernel.batches import Arguments, Batches
 from gemtheory.learners.network.kernel.network import EVALUATION_BATCH, KernelFailed, TracedNetwork
 from gemtheory.learners.network.kernel.optimizer import rates_of
+from gemtheory.learners.network.kernel.threads import Threads
 from gemtheory.learners.network.kernel.trace import Rows
 from gemtheory.learners.network.loop import Setup, Training, goal_of
 from gemtheory.learners.network.objective_checks import own_copy
 from gemtheory.learners.network.population import Population
+from gemtheory.learners.protocol import Watcher
 from gemtheory.seeds import Keys, Purpose, seed_globals
 
 STRETCH_SECONDS = 0.25  # between chances to report progress, checkpoint or stop
@@ -50,7 +52,7 @@ class Resident(Population):
     device = torch.device("cpu")
 
     def __init__(self, network: TracedNetwork, size: int) -> None:
-        self.network, self.module, self.size = network, network.module, size
+        self.network, self.module, self.size, self.threads = network, network.module, size, Threads()
         self.memory = network.training.allocate(size)
         views = iter(network.training.views(self.memory))
         self._state = dict(zip(network.names, views, strict=False))
@@ -69,15 +71,19 @@ class Resident(Population):
         if map_leaves(lambda table: table.shape[2:], inputs) != self.network.input_shapes:
             raise KernelFailed("the examples differ in shape")
         program, (owners, count) = self.network.evaluation, leaves(inputs)[0].shape[:2]
-        batches = -(-count // EVALUATION_BATCH)
-        rows = np.arange(batches * EVALUATION_BATCH) % count + count * np.arange(owners)[:, None]
-        tables = [Rows(table.flatten(0, 1), torch.from_numpy(rows)) for table in leaves(inputs)]
-        (outputs,) = program.run(self.memory, self._scratch, np.zeros(batches), tables)
-        return outputs.view(self.size, -1, *self.network.goal.task.output_shape)[:, :count]
+        kinds = np.zeros(-(-count // EVALUATION_BATCH))
+        rows = np.arange(len(kinds) * EVALUATION_BATCH) % count + count * np.arange(owners)[:, None]
+        tables, task = [table.flatten(0, 1).contiguous() for table in leaves(inputs)], self.network.goal.task
+        outputs = {}
 
-    @cached_property
-    def _scratch(self) -> Tensor:
-        return self.network.evaluation.new_scratch()
+        def evaluate(members: slice, scratch: Tensor) -> None:
+            own_rows = torch.from_numpy(rows[members] if owners > 1 else rows)
+            batches = [Rows(table, own_rows) for table in tables]
+            (outputs[members.start],) = program.run(self.memory[members], scratch, kinds, batches)
+
+        self.threads.share(program, evaluate, self.size, self.size)
+        joined = torch.cat([outputs[start] for start in sorted(outputs)])
+        return joined.view(self.size, -1, *task.output_shape)[:, :count]
 
 
 class KernelMoments:
@@ -113,6 +119,10 @@ class KernelTraining(Training):
             population.class_weights.copy_(weights[:, None])
         return population
 
+    def train(self, watcher: Watcher) -> None:
+        self.population.threads.count = self.threads
+        super().train(watcher)
+
     @cached_property
     def optimizer(self) -> KernelMoments:
         return KernelMoments(self.population.moments)
@@ -125,7 +135,7 @@ class KernelTraining(Training):
         epoch, first = divmod(self.steps_done, per_epoch)
         if not self.batches.are_rows:
             for step, arguments in enumerate(self.batches.prepared(epoch, first), self.steps_done):
-                self._run(self._schedule(range(step, step + 1)), arguments, slice(None))
+                self._run(range(step, step + 1), arguments.of, len(self.runs))
                 yield 1
             return
         count = max(int(STRETCH_SECONDS / self.seconds_per_step), 1)
@@ -133,29 +143,24 @@ class KernelTraining(Training):
             epochs = min((first + count) // per_epoch, max(STRETCH_EXAMPLES // n, 1), until_epoch - epoch)
             count = epochs * per_epoch - first
         steps, started = range(self.steps_done, self.steps_done + count), time.perf_counter()
-        schedule, at_once = self._schedule(steps), max(STRETCH_EXAMPLES // (n * -(-count // per_epoch)), 1)
-        for start in range(0, len(self.runs), at_once):
-            members = slice(start, start + at_once)
-            self._run(schedule, self.batches.rows(steps, members), members)
+        self._run(steps, partial(self.batches.rows, steps), STRETCH_EXAMPLES // (n * -(-count // per_epoch)))
         self.seconds_per_step = (time.perf_counter() - started) / count
         yield count
 
-    def _schedule(self, steps: range) -> Sequence[Any]:
-        """What all networks share: each step's kind, the share of the epochs that are complete, and the rates."""
-        recipe, per_epoch = self.setup.recipe, len(self.feed.steps)
+    def _run(self, steps: range, arguments_of: Callable[[slice], Arguments], at_once: int) -> None:
+        """Every network that has not stopped takes these steps, `at_once` or fewer in one call."""
+        recipe, per_epoch, population = self.setup.recipe, len(self.feed.steps), self.population
         epochs, indices = np.divmod(np.arange(steps.start, steps.stop), per_epoch)
         progress = torch.from_numpy(epochs / recipe.epochs).to(torch.get_default_dtype())
         rates = torch.from_numpy(rates_of(recipe, steps, per_epoch)).to(self.setup.network.task.dtype)
-        return self.batches.kinds[indices], progress[None], rates[None]
+        program, kinds = population.network.training, self.batches.kinds[indices]
 
-    def _run(self, schedule: Sequence[Any], arguments: Arguments, members: slice) -> None:
-        program, (kinds, *shared) = self.population.network.training, schedule
-        memory, unfinished = self.population.memory[members], np.flatnonzero(~self.stopping.stopped[members])
-        try:
-            program.run(memory, self._scratch, kinds, [*arguments.flat(), *shared], unfinished)
-        except ValueError as error:  # as when a dataset's examples differ in shape
-            raise KernelFailed(str(error)) from error
+        def take(members: slice, scratch: Tensor) -> None:
+            arguments = [*arguments_of(members).flat(), progress[None], rates[None]]
+            unfinished = np.flatnonzero(~self.stopping.stopped[members])
+            try:
+                program.run(population.memory[members], scratch, kinds, arguments, unfinished)
+            except ValueError as error:  # as when a dataset's examples differ in shape
+                raise KernelFailed(str(error)) from error
 
-    @cached_property
-    def _scratch(self) -> Tensor:
-        return self.population.network.training.new_scratch()
+        population.threads.share(program, take, population.size, at_once)

@@ -125,7 +125,10 @@ class Table:
 
         caption = [f"% {' '.join(_latex_literal(self.title).split())}"] if self.title else []
         lines = [rf"\begin{{tabular}}{{{'l' * len(self.header)}}}", r"\hline", row(self.header), r"\hline"]
-        return "\n".join([*caption, *lines, *map(row, self.rows), r"\hline", r"\end{tabular}"]) + "\n"
+        lines += [*map(row, self.rows), r"\hline", r"\end{tabular}"]
+        if len(self.header) > 6:
+            lines = [r"{\scriptsize\setlength{\tabcolsep}{2pt}%", *lines[:-1], lines[-1] + "}"]
+        return "\n".join([*caption, *lines]) + "\n"
 
 
 def markdown_literal(text: str) -> str:

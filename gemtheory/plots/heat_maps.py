@@ -16,9 +16,10 @@ from gemtheory.plots.lines import difference_frame, of_objective
 from gemtheory.plots.series import tick_text
 from gemtheory.plots.style import axes, literal, series_label, style
 from gemtheory.runs import Runs
-from gemtheory.tables import MISSING
+from gemtheory.tables import MISSING, with_limits
 
 MOST_CELLS_WRITTEN = 8  # along either side
+MOST_INTERVALS_WRITTEN = 5
 
 
 @style()
@@ -34,7 +35,7 @@ def heat_map(
 ) -> Axes:
     """Draw one objective's score over a sweep's two settings.
 
-    Each cell also gives its value, and half the width of its 95% interval.
+    Each cell also gives its value and, where there is room, its 95% interval.
 
     Parameters
     ----------
@@ -80,7 +81,7 @@ def heat_map(
     _draw_cells(ax, cells, is_change=baseline is not None)
     ax.set_xticks(range(len(values[x])), list(map(tick_text, values[x])))
     ax.set_yticks(range(len(values[y])), list(map(tick_text, values[y])))
-    label = series_label(objective, max(frame["diverged"], default=0))
+    label = series_label(objective, int(frame["diverged"].sum()))
     ax.set(xlabel=literal(x), ylabel=literal(y), title=f"{label}: {title}{unit_of(metric, baseline is not None)}")
     return ax
 
@@ -88,7 +89,7 @@ def heat_map(
 def _draw_cells(ax: Axes, cells: np.ndarray, is_change: bool) -> None:
     """`cells` holds the values, the lower and the upper limits."""
     known = cells[0][np.isfinite(cells[0])]
-    spans_decades = known.size and 0 < 100 * known.min() < known.max()
+    spans_decades = known.size and 0 < 20 * known.min() < known.max()
     norm = CenteredNorm() if is_change else LogNorm() if spans_decades else Normalize()
     image = ax.imshow(cells[0], "RdBu_r" if is_change else "viridis", norm, origin="lower", aspect="auto")
     ax.figure.colorbar(image, ax=ax)
@@ -98,8 +99,10 @@ def _draw_cells(ax: Axes, cells: np.ndarray, is_change: bool) -> None:
         value, low, high = cells[:, row, column]
         text, is_dark = MISSING, False
         if np.isfinite(value):
-            text = f"{value:.3g}" + (f"\n±{(high - low) / 2:.2g}" if np.isfinite(low) else "")
+            text, *limits = with_limits(value, low, high)
+            if np.isfinite(low) and max(cells.shape[1:]) <= MOST_INTERVALS_WRITTEN:
+                text += "\n[{},\n{}]".format(*limits)
             is_dark = np.dot(image.to_rgba(value)[:3], [0.3, 0.59, 0.11]) < 0.5
         weight = "bold" if is_change and (low > 0 or high < 0) else "normal"
-        font = {"color": "white" if is_dark else "black", "size": min(7, 26 / cells.shape[2]), "weight": weight}
+        font = {"color": "white" if is_dark else "black", "size": min(6.5, 26 / cells.shape[2]), "weight": weight}
         ax.text(column, row, text.replace("-", "−"), font, ha="center", va="center")

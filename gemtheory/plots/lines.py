@@ -14,7 +14,7 @@ from gemtheory.analysis.points import named_points
 from gemtheory.analysis.summary import estimate_frame, terms_frame
 from gemtheory.analysis.uncertainty import alpha_of
 from gemtheory.errors import unknown
-from gemtheory.plots.series import draw_by_epoch, draw_by_point, in_percent
+from gemtheory.plots.series import add_legend, draw_by_epoch, draw_by_point, in_percent, log_scale
 from gemtheory.plots.style import axes, literal, look, series_label, style
 from gemtheory.runs import Runs
 
@@ -87,9 +87,12 @@ def sweep(
     -------
     Axes
     """
-    groups = estimate_frame(points, metric, m if metric == "gamma" else None).groupby("objective", sort=False)
-    series = {series_label(str(name), rows["diverged"].max()): rows for name, rows in groups}
-    ax = _draw(ax, points, series, x, log)
+    frame = estimate_frame(points, metric, m if metric == "gamma" else None)
+    groups = frame.groupby("objective", sort=False)
+    series = {series_label(str(name), _diverged(rows)): rows for name, rows in groups}
+    ax, values = _draw(ax, points, series, x, log), frame["value"].astype(float)
+    if metric in ("gamma", "train_loss", "test_loss") and 0 < 20 * values.min() < values.max():
+        log_scale(ax, frame)
     _name_score(ax, AXIS_LABELS[metric], metric, arms_of(points)[0].runs)
     return ax
 
@@ -182,12 +185,12 @@ def differences(
     names = list(dict.fromkeys(arm.objective for arm in arms))
     # The baseline keeps its empty place, so that colours agree with `sweep`'s.
     rows = {name: frame[frame["objective"] == name] for name in names}
-    series = {series_label(name, max(part["diverged"], default=0)): part for name, part in rows.items()}
+    series = {series_label(name, _diverged(part)): part for name, part in rows.items()}
     ax = axes(ax)
     colour = look(names.index(str(baseline)))["color"] if baseline in names else "grey"
     ax.axhline(0, color=colour, linewidth=0.8, zorder=0)
     _draw(ax, points, series, x, log)
-    _name_score(ax, f"change in {METRICS[metric].label} from {literal(baseline)}", metric, arms[0].runs, True)
+    _name_score(ax, f"change in {METRICS[metric].label}\nfrom {literal(baseline)}", metric, arms[0].runs, True)
     return ax
 
 
@@ -217,6 +220,7 @@ def _name_score(ax: Axes, label: str, metric: str, runs: Runs, is_change: bool =
     ax.set_ylabel(label + unit_of(metric, is_change))
     if to_percent(runs, metric) != 1:
         in_percent(ax.yaxis)
+    add_legend(ax)
 
 
 def _squares(
@@ -233,11 +237,17 @@ def _squares(
     ax = _draw(
         ax, points, {label: rows.dropna(subset=["value", "high"], how="all") for label, rows in series.items()}, *axis
     )
-    ax.set_ylabel(f"squared loss ({series_label(objective, frame['diverged'].max())})")
+    ax.set_ylabel(f"squared loss, {series_label(objective, _diverged(series['Γ']))}")
     drawn = pd.concat(series.values())
     if drawn["value"].notna().any():
-        ax.set(yscale="log", ylim=(drawn["value"].min() / 4, 2 * drawn[["value", "high"]].max(axis=None)))
+        log_scale(ax, drawn)
+    add_legend(ax)
     return ax
+
+
+def _diverged(rows: pd.DataFrame) -> int:
+    """Points have runs of their own, and epochs show the same runs again."""
+    return int(max(rows["diverged"], default=0) if "epoch" in rows else rows["diverged"].sum())
 
 
 def _draw(

@@ -14,6 +14,7 @@ from gemtheory.plots.style import literal, look, noting_interval
 
 LINE_STYLES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 MOST_TICKS = 8
+LEGEND_WIDTH = 58  # characters
 
 
 def draw_by_epoch(ax: Axes, series: Mapping[str, pd.DataFrame], line_style: str = "-") -> None:
@@ -27,9 +28,10 @@ def draw_by_epoch(ax: Axes, series: Mapping[str, pd.DataFrame], line_style: str 
             marks["markerfacecolor"] = "white"
         ax.plot(epochs, value, label=label, markevery=max(len(epochs) // 8, 1), linestyle=line_style, **marks)
         ax.fill_between(epochs, low, high, color=marks["color"], alpha=0.2, linewidth=0)
+        if len(epochs) == 1:  # a band would have no width
+            ax.vlines(epochs, low, high, color=marks["color"], linewidth=1)
     ax.set_xlabel("epoch")
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    ax.legend()
 
 
 def draw_by_point(
@@ -70,7 +72,27 @@ def draw_by_point(
         label = noting_interval(f"{title}, {literal(level)}" if level else title, not np.isnan(low).all())
         ax.plot(at, value, label=label, linestyle=line_style if numeric else "", **marks)
         ax.vlines(at, low, high, color=marks["color"], linewidth=1)
-    ax.legend(fontsize="x-small" if len(lines) > 4 else None)
+
+
+def add_legend(ax: Axes) -> None:
+    """Above the data, in room that is made for it: among the data, its marks would pass for estimates."""
+    labels = ax.get_legend_handles_labels()[1]
+    if not labels:
+        return
+    columns = max(1, min(len(labels), LEGEND_WIDTH // (max(map(len, labels)) + 7)))
+    rows = -(-len(labels) // columns)
+    spacing = {"columnspacing": 1, "labelspacing": 0.25, "handletextpad": 0.5, "borderaxespad": 0}
+    ax.legend(loc="upper center", ncols=columns, fontsize=6.5 if rows < 7 else 4.5, **spacing)
+    scale = ax.yaxis.get_transform()
+    bottom, top = scale.transform(np.array(ax.get_ylim()))
+    room = min(0.02 + 0.055 * rows, 0.45)
+    ax.set_ylim(*scale.inverted().transform(np.array([bottom, top + (top - bottom) * room / (1 - room)])), auto=None)
+
+
+def log_scale(ax: Axes, frame: pd.DataFrame) -> None:
+    """For a frame with some value above zero. An interval that reaches zero runs off the axis."""
+    known = frame[["value", "high"]].astype(float)
+    ax.set(yscale="log", ylim=(known["value"][known["value"] > 0].min() / 4, 1.3 * np.nanmax(known)))
 
 
 def rest_of_settings(labels: Sequence[Any], *shown: str) -> dict[Any, str]:
@@ -83,8 +105,12 @@ def rest_of_settings(labels: Sequence[Any], *shown: str) -> dict[Any, str]:
 
 
 def in_percent(axis: Any) -> None:
-    """Label shares as percentages, and leave the data as it is."""
-    axis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 8):g}".replace("-", "−")))
+    """Label shares as percentages, and leave the data as it is. The legend's room above 100% gets no labels."""
+
+    def label(share: float, _: object) -> str:
+        return "" if share > 1 + 1e-9 else f"{round(100 * share, 8):g}".replace("-", "−")
+
+    axis.set_major_formatter(FuncFormatter(label))
 
 
 def tick_text(value: Any) -> str:

@@ -69,5 +69,7 @@ def terms(runs: RunsOrPoints, m: int | None = None, ax: Axes | None = None) -> A
     ax.set_yticks(range(len(LABELS)), list(LABELS.values()))
     sizes = ", ".join(dict.fromkeys(str(result.m or "unknown") for result in results))
     ax.set_xlabel(f"squared loss, m = {sizes}\n(pale bars: bounds only)")
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(count, 3))  # inside, it would pass for data
+    longest = max(len(label) for label in ax.get_legend_handles_labels()[1])
+    # Inside the axes, the legend would pass for data.
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(count, max(40 // (longest + 5), 1)))
     return ax

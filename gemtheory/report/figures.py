@@ -95,7 +95,7 @@ def _of_sweep(subject: Subject, points: dict[Any, Runs]) -> Iterator[tuple[str, 
     if sum(len(found) > 1 for found in values.values()) == 2:
         names = subject.objectives[:MOST_PANELS]
         draws = [partial(plots.heat_map, points, metric, name, m=m) for name in names for metric in scores]
-        caption = "Means over the two settings, each with half the width of its 95% interval."
+        caption = "Means over the two settings, with 95% intervals."
         yield "heat-map", Picture(caption, draws, rows=len(names))
 
 

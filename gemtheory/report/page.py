@@ -85,6 +85,7 @@ def _subjects(store: Folder, study: str | None = None, scored_by: str | None = N
 def save(figure: Figure, stem: Path) -> None:
     with plots.style():
         figure.savefig(f"{stem}.png")
+        figure.set_layout_engine("none")  # it is laid out now, and doing so again takes as long as drawing
         figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
 
 

@@ -55,7 +55,10 @@ def test_a_learner_is_seeded_stored_resumed_and_measured_like_any_other(kind, tr
     errors = runs.scored_by("zero_one")
     for row, model in enumerate(gt.networks(one, "store", "arm")):
         train, test, _ = gt.examples(one, int(runs.columns["draw"][row]))
-        for sample, losses, error in ((train, runs.train_loss, errors.train_loss), (test, runs.test_loss, errors.test_loss)):
+        for sample, losses, error in (
+            (train, runs.train_loss, errors.train_loss),
+            (test, runs.test_loss, errors.test_loss),
+        ):
             scores = log_probabilities(model, sample.inputs)
             assert losses[row] == pytest.approx(-scores[np.arange(len(sample)), sample.labels].mean(), rel=1e-4)
             assert error[row] == pytest.approx(np.mean(scores.argmax(1) != sample.labels))
@@ -107,7 +110,9 @@ def test_an_arm_changes_only_its_own_recipe_and_model():
     runs = run(one)
     for name, decay, model in (("erm", 0, mlp), ("decay", 0.1, mlp), ("wide", 0, lambda: mlp(20))):
         adam = partial(torch.optim.Adam, lr=0.02, weight_decay=decay)
-        assert_matches_plain_loop(replace(one, model=model), runs[name], make_optimizer=lambda m, adam=adam: adam(m.parameters()))
+        assert_matches_plain_loop(
+            replace(one, model=model), runs[name], make_optimizer=lambda m, adam=adam: adam(m.parameters())
+        )
 
 
 def test_early_stopping_ends_with_the_weights_of_the_best_epoch():
@@ -139,7 +144,10 @@ def test_linear_regression_is_the_least_squares_oracle():
     train, test, _ = gt.examples(one, 7)
     weights = np.linalg.lstsq(train.inputs.numpy(), train.labels)[0]
     np.testing.assert_allclose(runs.test_losses[7], (test.inputs.numpy() @ weights - test.labels) ** 2, atol=1e-9)
-    found, exact = gt.estimate(runs, "gamma"), gt.oracles.LeastSquares(n=n, m=200, p=features, sigma=noise).exact().gamma
+    found, exact = (
+        gt.estimate(runs, "gamma"),
+        gt.oracles.LeastSquares(n=n, m=200, p=features, sigma=noise).exact().gamma,
+    )
     assert found.low < exact < found.high < 1.5 * exact
 
 
@@ -170,10 +178,19 @@ def test_a_lightning_trainer_gives_what_its_plain_loop_does():
             return torch.optim.Adam(self.parameters(), lr=0.02)
 
     def fit(model, run):
-        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
-        lightning.Trainer(max_epochs=3, accelerator="cpu", **quiet).fit(model, torch.utils.data.DataLoader(run.train, 40))
+        quiet = {
+            "logger": False,
+            "enable_checkpointing": False,
+            "enable_progress_bar": False,
+            "enable_model_summary": False,
+        }
+        lightning.Trainer(max_epochs=3, accelerator="cpu", **quiet).fit(
+            model, torch.utils.data.DataLoader(run.train, 40)
+        )
 
-    runs = run(study(objectives={"erm": gt.Method(batch_size=40), "trainer": gt.Method(model=Module, fit=fit)}, draws=2))
+    runs = run(
+        study(objectives={"erm": gt.Method(batch_size=40), "trainer": gt.Method(model=Module, fit=fit)}, draws=2)
+    )
     np.testing.assert_allclose(runs["trainer"].test_losses, runs["erm"].test_losses, rtol=1e-4)
     with pytest.raises(gt.InputError, match=r"training_step.*gt.Method\(fit="):
         run(study(model=Module))

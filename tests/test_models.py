@@ -65,7 +65,9 @@ def test_a_single_networks_faster_layout_changes_no_gradient():
     model, x = gt.models.build("shufflev2", 3).double(), torch.randn(3, 3, 16, 16, dtype=torch.float64)
     single = Plain(copy.deepcopy(model), torch.device("cpu"), channels_last=True)
     expected = torch.autograd.grad(model(x).sin().sum(), list(model.parameters()))
-    torch.testing.assert_close(single.gradients([lambda: single(x[None]).sin().sum()]), list(expected))
+    torch.testing.assert_close(
+        torch.autograd.grad(single(x[None]).sin().sum(), list(single.module.parameters())), expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,8 @@ def test_a_strided_depthwise_layer_keeps_its_gradients_in_bfloat16():
         y = single(x[None])
     expected = torch.autograd.grad(model(x).square().sum(), list(model.parameters()))
     assert y.dtype == torch.bfloat16
-    for ours, exact in zip(single.gradients([lambda: y.float().square().sum()]), expected, strict=True):
+    found = torch.autograd.grad(y.float().square().sum(), list(single.module.parameters()))
+    for ours, exact in zip(found, expected, strict=True):
         assert (ours - exact).norm() < 0.02 * exact.norm()
 
 

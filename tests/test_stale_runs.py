@@ -11,8 +11,6 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same_runs, blobs, mlp, run, study
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import gemtheory as gt
 from gemtheory.runner.preparation import prepare
@@ -107,12 +105,11 @@ def edit_of(holder):
 EDITS = [*map(edit_of, HOLDERS), *([f"def value(a=0.5, b=2.0): return {body}" for body in pair] for pair in REWRITES)]
 
 
-@pytest.mark.parametrize("use", range(len(USES)))
-@settings(max_examples=2)
-@given(edit=st.sampled_from(EDITS))
-def test_an_edited_program_gets_the_runs_that_an_empty_store_gives(tmp_path_factory, use, edit):
-    store, (before, after) = tmp_path_factory.mktemp("store"), (f"{source}\n{USES[use]}" for source in edit)
-    old, new = numbers(run(cell(before), store)), numbers(run(cell(after), store))
+@pytest.mark.parametrize("seed", range(2 * len(USES)))
+def test_an_edited_program_gets_the_runs_that_an_empty_store_gives(seed):
+    edit = EDITS[np.random.default_rng(seed).integers(len(EDITS))]
+    before, after = (f"{source}\n{USES[seed % len(USES)]}" for source in edit)
+    old, new = numbers(run(cell(before), "store")), numbers(run(cell(after), "store"))
     np.testing.assert_array_equal(new, numbers(run(cell(after))))
     assert not np.array_equal(old, new)
 
@@ -182,7 +179,9 @@ def halved(x):
 
 def test_measuring_less_or_under_other_names_trains_nothing(trained):
     shifts = {"double": lambda x: 2 * x, "half": halved}
-    full = study(curve_every=1, test_shifts=shifts, metrics=["brier", "zero_one"], keep_weights=True, probes=np.ones((3, 2)))
+    full = study(
+        curve_every=1, test_shifts=shifts, metrics=["brier", "zero_one"], keep_weights=True, probes=np.ones((3, 2))
+    )
     less = study(curve_epochs=(2,), test_shifts={"renamed": halved}, metrics={"errors": "zero_one"})
     expected = run(less)
     run(full, "store")

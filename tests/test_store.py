@@ -304,8 +304,9 @@ def test_a_disk_that_fills_loses_no_finished_run(monkeypatch, tmp_path, trained)
         patch.setattr(archives, "write", filling)
         run(study(), "store", width=1)
     assert gt.merge(tmp_path / "cache" / "rescued", "store") == 1
+    trained.clear()
     assert_same_runs(run(study(), "store", width=1), expected)
-    assert len(trained) == 4
+    assert trained == [(3, 0, 0)]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from gemtheory.data.nested import is_nested
 from gemtheory.data.run_group import RunGroup
 from gemtheory.errors import InputError, first_line
 from gemtheory.learners.network.building import estimator_from
-from gemtheory.learners.problem import Problem, seen_targets, trial_inputs
+from gemtheory.learners.problem import Problem, check_loss, seen_targets, trial_inputs
 from gemtheory.learners.protocol import Arrays, Fit, Learner, Needs, Watcher
 from gemtheory.measuring.task_inference import distinct_labels, infer_task
 from gemtheory.measuring.tasks import BINARY_LOSSES, Task
@@ -67,6 +67,7 @@ def estimator_learner(arm: Arm, problem: Problem) -> Learner | None:
         raise InputError(f"{name} takes one array of features, not a dict or tuple of arrays")
     template = _checked_copy(estimator)
     task, features = _task(template, problem), inputs[0].numel()
+    check_loss(task, problem.sampler)
     group = GROUPED_VALUES // (features * (problem.sampler.design.n or 1))
     group = problem.width or max(min(group, LARGEST_GROUP, problem.runs // 8), 1)
     definition = {"model": describe(template), "loss": describe(task.loss), "inputs": describe(form.augmentation)}

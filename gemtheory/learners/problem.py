@@ -10,6 +10,8 @@ from gemtheory.data.examples import Examples
 from gemtheory.data.loading import InputFormat, Loader
 from gemtheory.data.nested import map_leaves
 from gemtheory.data.sampling import Draw, Sample, Sampler
+from gemtheory.measuring.task_inference import check_per_example
+from gemtheory.measuring.tasks import Task
 from gemtheory.sharing import shared
 
 CPU = torch.device("cpu")
@@ -52,6 +54,12 @@ def trial_sample(sampler: Sampler) -> Sample:
 def trial_targets(sampler: Sampler) -> np.ndarray:
     sample = trial_sample(sampler)
     return sample.examples.targets[sample.rows]
+
+
+def check_loss(task: Task, sampler: Sampler) -> None:
+    """Refuse a user's loss that does not give each example a value of its own."""
+    if callable(task.loss):
+        check_per_example(task.loss, "the study's loss", task, task.encode(trial_targets(sampler)))
 
 
 def trial_inputs(sampler: Sampler, form: InputFormat) -> tuple[Any, Any]:

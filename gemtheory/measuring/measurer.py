@@ -48,6 +48,9 @@ class Measurer:
         held_out = cache(self._held_out)
         scorers = [scorers_of(metric, self.task, held_out) for metric in measures.metrics]
         train = scoring.score(runs.train, [pair.train for pair in scorers])
+        for index, pair in enumerate(scorers):
+            if pair.augments_train:
+                train.others[index] = scoring.score(runs.train, [pair.train], augmented=True).others[0]
         keep_outputs = keeps_outputs(measures, self.task, runs.test.rows.shape[1])
         test = scoring.score(runs.test, [pair.test for pair in scorers], keep_outputs=keep_outputs)
         columns, arrays = self._columns(train, test), self._of_each_example(train, test)

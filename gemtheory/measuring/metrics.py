@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -31,6 +31,7 @@ class HeldOut(NamedTuple):
 class Scorers(NamedTuple):
     train: Scorer
     test: Scorer
+    augments_train: bool = False  # whether `train` gets the outputs for D as the recipe augments it
 
 
 def zero_one(task: Task, held_out: Callable[[], HeldOut]) -> Scorers:
@@ -80,6 +81,11 @@ def calibrated(task: Task, held_out: Callable[[], HeldOut]) -> Scorers:
     return Scorers(on_train, on_test)
 
 
+def augmented(task: Task, held_out: Callable[[], HeldOut]) -> Scorers:
+    """The loss, with D's images cropped, flipped and distorted once more as in training. T's stay as they are."""
+    return _on_both(task.losses)._replace(augments_train=True)
+
+
 def _scaled(outputs: Tensor, scales: Tensor) -> Tensor:
     return outputs * scales.reshape(*scales.shape, *[1] * (outputs.ndim - 2))
 
@@ -120,13 +126,14 @@ def _on_both(score: Callable[[Tensor, Tensor], Tensor]) -> Scorers:
 @dataclass(frozen=True)
 class BuiltIn:
     scorers: Callable[[Task, Callable[[], HeldOut]], Scorers]
-    needs_logits: bool
+    needs: Literal["classes", "logits"] | None = None
 
 
 METRICS = {
-    "zero_one": BuiltIn(zero_one, needs_logits=False),
-    "brier": BuiltIn(brier, needs_logits=True),
-    "calibrated": BuiltIn(calibrated, needs_logits=True),
+    "zero_one": BuiltIn(zero_one, needs="classes"),
+    "brier": BuiltIn(brier, needs="logits"),
+    "calibrated": BuiltIn(calibrated, needs="logits"),
+    "augmented": BuiltIn(augmented),
 }
 
 
@@ -151,9 +158,9 @@ def check_metric(name: str, metric: Any, task: Task, targets: Tensor) -> None:
     """`targets` are those of a few examples."""
     if callable(metric):
         check_per_example(metric, f"the metric {name!r}", task, targets)
-    elif not task.has_accuracy:
+    elif METRICS[metric].needs and not task.has_accuracy:
         raise InputError(f"the metric {name!r} needs classes, and this study's targets are numbers")
-    elif METRICS[metric].needs_logits and not task.takes_logits:
+    elif METRICS[metric].needs == "logits" and not task.takes_logits:
         raise InputError(f"the metric {name!r} needs logits, so the study's loss must be a cross-entropy")
 
 

@@ -11,9 +11,12 @@ from torch import Tensor
 from gemtheory.data.loading import Loader, shifted
 from gemtheory.data.nested import leaves, map_leaves
 from gemtheory.data.run_group import RunGroup
+from gemtheory.data.transforms import crop_and_flip, training_transform
 from gemtheory.measuring.metrics import Scorer
 from gemtheory.measuring.tasks import Task
 from gemtheory.seeds import Keys, Purpose, derive, stream
+
+AFTER_TRAINING = 2**40  # in place of an epoch, in the keys of random streams
 
 
 class Predictor(Protocol):
@@ -40,7 +43,7 @@ class Scored(NamedTuple):
 class Scoring:
     def __init__(self, predictor: Predictor, task: Task, runs: RunGroup) -> None:
         self.predictor, self.task, self.runs = predictor, task, runs
-        self.keys = derive(runs.keys(Purpose.MODEL_NOISE), 2**40)
+        self.keys = derive(runs.keys(Purpose.MODEL_NOISE), AFTER_TRAINING)
         draws = np.zeros(len(runs), int) if runs.sampler.design.shared_test else runs.members[:, 0]
         self.shift_keys = stream(runs.root_seed, Purpose.SHIFT, draws)
 
@@ -51,6 +54,7 @@ class Scoring:
         scorers: Sequence[Scorer] = (),
         shift: Any = None,
         mirrored: bool = False,
+        augmented: bool = False,
         keep_outputs: bool = False,
     ) -> Scored:
         """Each example's loss, correctness and value under each of `scorers`."""
@@ -58,7 +62,7 @@ class Scoring:
         scores = torch.zeros(2 + len(scorers), *targets.shape[:2], dtype=task.dtype, device=loader.device)
         kept = scores.new_zeros(len(targets), targets.shape[1] if keep_outputs else 0, *task.output_shape)
         with self.predictor.evaluating():
-            for part, outputs in self._parts(loader, shift, mirrored):
+            for part, outputs in self._parts(loader, shift, mirrored, augmented):
                 if keep_outputs:
                     kept[:, part] = outputs
                 scores[0, :, part] = task.losses(outputs, targets[:, part])
@@ -85,14 +89,30 @@ class Scoring:
         targets = next(loader.targets(_rows(loader, mirrored), [slice(None)]))
         return targets.expand(len(self.runs), *targets.shape[1:])
 
-    def _parts(self, loader: Loader, shift: Any, mirrored: bool) -> Iterator[tuple[slice, Tensor]]:
+    def _parts(self, loader: Loader, shift: Any, mirrored: bool, augmented: bool) -> Iterator[tuple[slice, Tensor]]:
         """This rank's share of the sample, a batch at a time, with the outputs on it."""
         rows, step, ranks = _rows(loader, mirrored), self.predictor.measuring_batch, self.runs.ranks
         parts = [slice(start, start + step) for start in range(0, rows.shape[1], step)][ranks.rank :: ranks.size]
-        for part, raw in zip(parts, loader.raw_inputs(rows, None, parts, loader.measuring_transform), strict=True):
+        if augmented and loader.form.images:
+            batches = self._augmented(loader, parts)
+        else:
+            batches = loader.raw_inputs(rows, None, parts, loader.measuring_transform)
+        for part, raw in zip(parts, batches, strict=True):
             if shift is not None:
                 raw = shifted(shift, raw, derive(self.shift_keys[: len(rows)], part.start))
             yield part, self.predictor.predict(loader.model_inputs(raw), self._on_both(derive(self.keys, part.start)))
+
+    def _augmented(self, loader: Loader, parts: Sequence[slice]) -> Iterator[Tensor]:
+        """Each run's images under one more random augmentation, from a stream that no epoch uses."""
+        assert loader.form.images
+        chosen, rows = loader.form.augmentation, loader.rows
+        bits = derive(self.runs.keys(Purpose.AUGMENTATION)[:, None], AFTER_TRAINING, np.arange(rows.shape[1]))
+        noise, transform = (bits >> np.uint64(1)).view(np.int64), training_transform(chosen, loader.form.images)
+        for part, raw in zip(parts, loader.raw_inputs(rows, noise, parts, transform), strict=True):
+            if transform is None:
+                own_noise = loader.to_device(noise[:, part].flatten())
+                raw = crop_and_flip(raw.flatten(0, 1), own_noise, chosen).unflatten(0, raw.shape[:2])
+            yield raw
 
     def _on_both(self, keys: np.ndarray) -> Keys:
         return Keys(keys, self.runs.test.to_device(keys.view(np.int64)))

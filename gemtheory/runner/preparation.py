@@ -18,7 +18,7 @@ from gemtheory.learners.protocol import Learner
 from gemtheory.measuring.measurer import keeps_outputs
 from gemtheory.measuring.measures import Measures
 from gemtheory.measuring.metrics import check_metric
-from gemtheory.measuring.task_inference import MODEL_ERRORS, check_per_example
+from gemtheory.measuring.task_inference import MODEL_ERRORS
 from gemtheory.runner.devices import cores
 from gemtheory.runner.identity import job_for, manifest_of
 from gemtheory.runner.job import Job
@@ -99,14 +99,11 @@ def _learners(study: Study, problem: Problem) -> dict[str, Learner]:
     learners = {}
     for name, arm in study.arms.items():
         try:
-            learners[name] = learner = learner_for(arm, problem)
+            learners[name] = learner_for(arm, problem)
         except InputError as error:
             if len(study.arms) == 1:
                 raise
             raise InputError(f"{name!r}: {error}") from error.__cause__
-        task = learner.task
-        if callable(task.loss):
-            check_per_example(task.loss, "the study's loss", task, task.encode(trial_targets(problem.sampler)))
     return learners
 
 

@@ -17,7 +17,7 @@ from gemtheory.learners.network.building import Builder, is_by_name, is_lazy, wi
 from gemtheory.learners.network.call_log import CallLog
 from gemtheory.learners.network.inspection import Anatomy, check_logits, checked_forward, examine, misfit
 from gemtheory.learners.network.population import evaluating, state_of
-from gemtheory.learners.problem import Problem, seen_targets, trial_inputs
+from gemtheory.learners.problem import Problem, check_loss, seen_targets, trial_inputs
 from gemtheory.measuring.task_inference import MODEL_ERRORS, infer_task
 from gemtheory.measuring.tasks import Task
 from gemtheory.seeds import seed_globals
@@ -106,6 +106,7 @@ def _checked(
         )
     assert form.dtype
     task = infer_task(targets, anatomy.output_shape, form.dtype, loss, class_axis)
+    check_loss(task, sampler)
     check_logits(again, inputs, task)
     definition = {"model": description, "loss": describe(task.loss)}
     if task.class_axis == -1:

@@ -1,4 +1,5 @@
 from gemtheory import data as data
+from gemtheory import learners as learners
 from gemtheory import models as models
 from gemtheory import oracles as oracles
 from gemtheory import plots as plots

@@ -32,10 +32,28 @@ def gem_penalty(
     batch_mean: Tensor | float | None = None,
     sync: bool = True,
 ) -> Tensor:
-    """λ·mean(ℓ²) + β·mean(ℓ)², for unreduced losses of any shape.
+    """GEM's penalty, λ·mean(ℓ²) + β·mean(ℓ)², to add to any loss.
 
-    `batch_mean` is the mean of ℓ over the whole batch when `losses` is one micro-batch of it. With `sync`, a call that
-    needs gradients averages over all ranks of an initialised process group.
+    Parameters
+    ----------
+    losses
+        Each example's loss ℓ, in any shape.
+    lam, beta
+        The weights λ and β.
+    batch_mean
+        The mean of ℓ over the whole batch, when `losses` is one micro-batch of it.
+    sync
+        Whether a call that needs gradients averages over all ranks of an initialised process group.
+
+    Returns
+    -------
+    torch.Tensor
+        One number.
+
+    Examples
+    --------
+    >>> gt.gem_penalty(torch.tensor([1.0, 3.0]), lam=1, beta=10)
+    tensor(45.)
     """
     _check_weights(lam, beta)
     if losses.ndim == 0:
@@ -47,8 +65,23 @@ def gem_penalty(
 class GEMLoss(nn.Module):
     """Cross-entropy + λ·mean(ℓ²) + β·mean(ℓ)², in place of `nn.CrossEntropyLoss`.
 
-    ℓ is the plain negative log-likelihood of `logits` (Case 1) or of `shifted_logits` (Case 2). Label smoothing and
-    class weights act on the first term only. See `gem_penalty` for `batch_mean` and `sync`.
+    ℓ is each example's negative log-likelihood under `logits`, or under `shifted_logits` if the call gives those.
+
+    Parameters
+    ----------
+    lam, beta
+        The weights λ and β.
+    label_smoothing, weight
+        As in `nn.CrossEntropyLoss`. They act on the first term only.
+    ignore_index
+        Examples with this label leave every mean.
+    sync
+        As in `gem_penalty`.
+
+    Examples
+    --------
+    >>> gt.GEMLoss(lam=1, beta=0)(torch.zeros(4, 2), torch.tensor([0, 1, 1, 0]))  # ln 2 + (ln 2)²
+    tensor(1.1736)
     """
 
     weight: Tensor | None

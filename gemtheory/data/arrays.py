@@ -15,12 +15,29 @@ from gemtheory.sharing import shared
 
 @dataclass(frozen=True, eq=False)
 class Arrays(PoolSource):
-    """NumPy arrays, tensors or pandas objects, one row for each example. Values reach the model as they are.
+    """Your own NumPy arrays, tensors or pandas objects, one row for each example. Values reach the model as they are.
 
-    Inputs may be a dict of arrays, which the model gets as keywords, or a tuple, which it gets in order. With `images`
-    they are 8-bit [N, C, H, W], scaled to [0, 1] and open to augmentation. `groups` is a pair of arrays that name the
-    group, such as the patient, of each training and each test example. A `symmetry` maps arrays (x, y) to their mirror
-    images; D and training then use either with equal odds, which bounds B from below.
+    Parameters
+    ----------
+    x_train, y_train, x_test, y_test
+        Inputs and targets. Inputs may be a dict of arrays, which the model gets as keywords, or a tuple, which it gets
+        in order.
+    images
+        Whether the inputs are 8-bit images [N, C, H, W], to be scaled to [0, 1] and open to augmentation.
+    groups
+        A pair of arrays that name the group, such as the patient, of each training and each test example.
+    symmetry
+        A function from arrays (x, y) to their mirror images. Draws and training then use either with equal odds, which
+        gives Theorem 1's term B a lower bound.
+    n_train, n_test, fraction, imbalance, imbalance_factor, fixed, validation, label_noise
+        How draws are taken from the examples; see `PoolSource`.
+
+    Examples
+    --------
+    >>> x, y = np.arange(200.0).reshape(100, 2), np.arange(100) % 2
+    >>> data = gt.data.Arrays(x[:80], y[:80], x[80:], y[80:], n_train=30, validation=10)
+    >>> [len(sample) for sample in gt.examples(gt.Study("mine", data, gt.models.factory("mlp")))]
+    [30, 20, 10]
     """
 
     x_train: Any = field(repr=False)

@@ -29,11 +29,25 @@ MAX_TOP_UPS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Generator(BuiltInSource):
-    """`sample(n, rng)` or `sample(n)` returns n independent examples as (x, y).
+    """Your own law of examples, from which each draw takes a fresh training set and test set.
 
-    The global generators of NumPy, torch and `random` are seeded for each call. `test_sample` gives T another law.
-    With `groups`, it returns (x, y, the group of each example), and only the groups need be independent. See `Arrays`
-    for dicts and tuples of inputs, and for `symmetry`.
+    Parameters
+    ----------
+    sample
+        `sample(n, rng)` or `sample(n)` returns n independent examples as (x, y). The global generators of NumPy, torch
+        and `random` are seeded for each call.
+    n_train, n_test
+        The sizes of the two sets.
+    test_sample
+        Another law for the test set.
+    symmetry
+        As in `Arrays`.
+    groups
+        If true, `sample` returns (x, y, the group of each example), and only the groups need be independent.
+    validation
+        A count, or a share of `n_train`: a further fresh sample.
+    label_noise
+        The share of training and validation labels that are changed to another class.
     """
 
     sample: Callable[..., Any]
@@ -66,9 +80,20 @@ class Generator(BuiltInSource):
 
 @dataclass(frozen=True, eq=False)
 class Spirals(BuiltInSource):
-    """Two arms of radius 1, each the other's reflection through the centre, with Gaussian `noise` on both axes.
+    """Two spiral arms of radius 1, each the other's reflection through the centre. Every draw has fresh points.
 
-    Points are spread about evenly along an arm, and each label is a fair coin. `symmetric` trains with the reflection.
+    Points are spread about evenly along an arm, and each label is a fair coin.
+
+    Parameters
+    ----------
+    n_train, n_test, validation, label_noise
+        As in `Generator`.
+    noise
+        The standard deviation of Gaussian noise on both axes.
+    turns
+        Of each arm about the centre.
+    symmetric
+        Train with the reflection as a symmetry; see `Arrays`.
     """
 
     n_train: Size = 800
@@ -95,7 +120,18 @@ class Spirals(BuiltInSource):
 
 
 def grid(extent: float = 1.25, points: int = 101) -> np.ndarray:
-    """A square of probes [points², 2] about the origin, row by row, for drawing decision boundaries."""
+    """A square of inputs about the origin, as a study's `probes`, for drawing decision boundaries.
+
+    Parameters
+    ----------
+    extent, points
+        Each axis has `points` values from −`extent` to `extent`.
+
+    Returns
+    -------
+    numpy.ndarray
+        [points², 2], row by row.
+    """
     axis = np.linspace(-extent, extent, points, dtype=np.float32)
     return np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
 

@@ -19,14 +19,35 @@ from gemtheory.sharing import shared
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PoolSource(BuiltInSource):
-    """With no size given, D is the whole pool in every draw."""
+    """The base of sources with a pool of training examples, and one test set that all draws share.
 
-    n_train: Count | None = None  # drawn without replacement
-    fraction: Portion | None = None  # of each class
+    With no size given, every draw trains on the whole pool.
+
+    Parameters
+    ----------
+    n_train
+        Each draw takes this many examples, without replacement.
+    fraction
+        Or it takes this share of every class.
+    imbalance, imbalance_factor
+        With "long_tail", class c of C keeps the share factor^(c/(C−1)). With "step", the upper half of the classes keep
+        the share `imbalance_factor`.
+    fixed
+        All draws use the same subset.
+    n_test
+        Use a fixed random part of the test set, of this size.
+    validation
+        A count, or a share of the pool: a sample apart from the training and test sets.
+    label_noise
+        The share of training and validation labels that are changed to another class.
+    """
+
+    n_train: Count | None = None
+    fraction: Portion | None = None
     imbalance: Literal["long_tail", "step"] | None = None
-    imbalance_factor: Portion = 0.1  # the smallest class over the largest
-    fixed: bool = False  # one subset for all draws, as in the paper
-    n_test: Count | None = None  # a fixed random part of the test set
+    imbalance_factor: Portion = 0.1
+    fixed: bool = False
+    n_test: Count | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

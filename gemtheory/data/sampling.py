@@ -67,6 +67,8 @@ class Sampler(ABC):
 
 
 class Source(Settings, ABC):
+    """The base of all sources of data. A new one is a frozen dataclass of settings whose `open` gives a `Sampler`."""
+
     @abstractmethod
     def open(self) -> Sampler:
         """Read and check the data."""

@@ -29,10 +29,17 @@ TARGET_KEYS = ("labels", "label")
 
 @dataclass(frozen=True, eq=False)
 class Datasets(PoolSource):
-    """Two data sets whose items are pairs (input, target), or dicts with the target under "labels" or "label".
+    """Two torch Datasets. Each is read once to check and identify it, and is held in memory if it fits and is not random.
 
-    An input is a tensor, an array or a PIL image, or a dict or tuple of tensors. Each set is read once to check and
-    identify it, and is kept in memory if it fits and has no random transform. See `Arrays` for `groups`.
+    Parameters
+    ----------
+    train, test
+        Their items are pairs (input, target), or dicts with the target under "labels" or "label". An input is a tensor,
+        an array or a PIL image, or a dict or tuple of tensors.
+    groups
+        As in `Arrays`.
+    n_train, n_test, fraction, imbalance, imbalance_factor, fixed, validation, label_noise
+        How draws are taken from the examples; see `PoolSource`.
     """
 
     train: Any

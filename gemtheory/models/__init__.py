@@ -12,6 +12,8 @@ from gemtheory.errors import InputError, first_line, require, unknown
 from gemtheory.models import mobilenet, residual, shufflenet, small, vgg
 from gemtheory.settings import check_keywords, construct
 
+__all__ = ["build", "factory"]
+
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "linear": small.linear,
     "mlp": small.mlp,
@@ -36,7 +38,21 @@ ALIASES = {
 
 
 def build(name: str, num_classes: int = 100, **options: Any) -> nn.Module:
-    """A new network. Built-in names come first, then torchvision's, then timm's; "timm/NAME" insists on timm's."""
+    """Make a new network by name.
+
+    Parameters
+    ----------
+    name
+        In any letter case. Built-in names come first, then torchvision's, then timm's; "timm/NAME" insists on timm's.
+    num_classes
+        The number of outputs.
+    **options
+        The network's own, such as `width` and `depth` for "mlp".
+
+    Returns
+    -------
+    torch.nn.Module
+    """
     plain = _plain(name)
     if plain in BUILT_IN:
         return construct(BUILT_IN[plain], {"num_classes": num_classes, **options}, f"model {plain}")
@@ -57,7 +73,24 @@ def build(name: str, num_classes: int = 100, **options: Any) -> nn.Module:
 
 
 def factory(name: str, **options: Any) -> Callable[..., nn.Module]:
-    """`build`, as a study's model. The study takes the input and output sizes that `options` lack from its data."""
+    """Name a network as a study's model. The study takes the input and output sizes from its data.
+
+    Parameters
+    ----------
+    name, **options
+        As in `build`. A size that is given is kept.
+
+    Returns
+    -------
+    callable
+        It makes a new network at each call.
+
+    Examples
+    --------
+    >>> model = gt.models.factory("mlp", inputs=3, width=16, num_classes=2)
+    >>> model()(torch.zeros(5, 3)).shape
+    torch.Size([5, 2])
+    """
     if is_built_in(name):
         check_keywords(BUILT_IN[_plain(name)], options, "model")
     return partial(build, name=name, **options)

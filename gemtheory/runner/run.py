@@ -51,10 +51,12 @@ def run(  # type: ignore[misc]
     width: int | None = None,
     progress: bool = True,
 ) -> Any:
-    """Train what `store` lacks of a study. Gives its `Runs`, or for a sweep a dict of them by the points' labels.
+    """Train the runs of a study that `store` lacks. If it is interrupted, calling it again goes on from there.
 
     Parameters
     ----------
+    study
+        A `gt.Study` or a `gt.Sweep`.
     store
         A folder, which is made if need be.
     jobs
@@ -71,6 +73,11 @@ def run(  # type: ignore[misc]
         The number of networks in a stack, in place of the number that fits the device.
     progress
         Whether to show a progress bar.
+
+    Returns
+    -------
+    Runs or dict
+        All of the study's runs; for a sweep, those of each point by its label.
     """
     if not isinstance(study, Study | Sweep):
         raise InputError(f"run takes a Study or a Sweep, not {type(study).__name__}; read a file with gt.read_study")

@@ -27,7 +27,21 @@ HELD_BYTES = 32 << 20  # smaller results are read whole, and so outlive a tempor
 
 
 def load(store: str | PathLike[str], name: str | None = None, version: int = -1) -> Runs:
-    """Every stored run of a study. `version` indexes its definitions, oldest first; `name` may be left out if alone."""
+    """Read every stored run of a study. This needs neither the study's code nor torch.
+
+    Parameters
+    ----------
+    store
+        The folder that `gt.run` wrote to.
+    name
+        The study's. It may be left out if the store holds only one.
+    version
+        Which of its definitions, from 0 for the oldest. By default the latest.
+
+    Returns
+    -------
+    Runs
+    """
     opened = Store.existing(store)
     if name is None:
         names = opened.names()
@@ -41,7 +55,13 @@ def load(store: str | PathLike[str], name: str | None = None, version: int = -1)
 
 
 def load_sweep(store: str | PathLike[str], name: str) -> dict[str, Runs]:
-    """The runs at each point of a sweep as it was last defined, by the point's label."""
+    """Read the points of the sweep `name` in the folder `store`, as it was last defined.
+
+    Returns
+    -------
+    dict
+        `Runs` by each point's label. A warning names points of earlier definitions, which are left out.
+    """
     studies = load_all(Store.existing(store), name)
     return {point.removeprefix(f"{name}/"): runs for point, runs in studies.items()}
 

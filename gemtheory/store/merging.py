@@ -14,7 +14,20 @@ from gemtheory.store.workspace import Workspace
 
 
 def merge(sources: Iterable[str | PathLike[str]] | str | PathLike[str], into: str | PathLike[str]) -> int:
-    """Copy every run that `into` lacks, and say how many that was. The sources stay as they are."""
+    """Copy every run that one store lacks from others, which stay as they are.
+
+    Parameters
+    ----------
+    sources
+        A store's folder, or several.
+    into
+        The folder to add to. It is made if need be.
+
+    Returns
+    -------
+    int
+        The number of runs added.
+    """
     opened = [Store.existing(source) for source in ([sources] if isinstance(sources, str | PathLike) else sources)]
     target, added = Store(into), 0
     with target.writing():

@@ -26,6 +26,8 @@ class Progress:
 
 @dataclass(frozen=True, repr=False)
 class Status(Printable):
+    """How far the studies in `store` have come: counts for each arm in `objectives`, and `notes` on failures."""
+
     store: str
     objectives: tuple[Progress, ...]
     notes: tuple[str, ...]
@@ -36,7 +38,12 @@ class Status(Printable):
 
 
 def status(store: str | PathLike[str]) -> Status:
-    """Finished, running, diverged, failed and missing runs, for the latest version of each study."""
+    """Count the finished, running, diverged, failed and missing runs of each study in the folder `store`.
+
+    Returns
+    -------
+    Status
+    """
     opened, rows, notes = Store.existing(store), [], []
     for name in opened.names():
         *older, latest = versions(opened, name)

@@ -31,6 +31,11 @@ class Method:
         another module to measure, such as an average of the weights.
     **settings
         Changes to the study's recipe, such as `lr=0.01` or `optimizer=torch.optim.RMSprop`.
+
+    Examples
+    --------
+    >>> gt.Method(gt.GEM(lam=0.01), weight_decay=0.1)
+    Method(GEM(lam=0.01, beta=0.05, shift=None), weight_decay=0.1)
     """
 
     def __init__(

@@ -21,16 +21,34 @@ Shift = Callable[[Tensor], Tensor]
 
 @dataclass
 class Batch:
-    """One step of R networks on B examples each. Nothing may mix the R members."""
+    """What an objective is given: one step of R networks, on B examples each. No value may mix the R networks.
+
+    Attributes
+    ----------
+    losses
+        Each example's plain loss ℓ, [R, B].
+    fit
+        What ERM minimises: ℓ with the recipe's label smoothing and class weights, [R, B].
+    outputs, targets
+        [R, B, …].
+    shifted_outputs, shifted_losses
+        For the same inputs under the objective's `shift`. Without one they are None and ℓ.
+    positions
+        Of the examples in the training set, [R, B].
+    progress
+        The share of the epochs that are complete, as a tensor.
+    mean
+        A function from values [R, B] to each network's mean over the whole batch, [R, 1], without a gradient. It covers
+        all micro-batches and ranks.
+    """
 
     task: Task
-    outputs: Tensor  # [R, B, …]
+    outputs: Tensor
     targets: Tensor
-    shifted_outputs: Tensor | None  # on the objective's shift of the same inputs
-    positions: Tensor  # of the examples in D, [R, B]
-    progress: Tensor  # the share of the epochs that are complete
+    shifted_outputs: Tensor | None
+    positions: Tensor
+    progress: Tensor
     label_smoothing: float
-    # The mean of values [R, B] over the whole batch, on all ranks and micro-batches: [R, 1], without a gradient.
     mean: Callable[[Tensor], Tensor]
     class_weights: Tensor | None = None  # [R, classes]
 
@@ -76,14 +94,18 @@ class Batch:
 
 
 class Objective(ABC):
-    """Training minimises the mean, over a batch, of what `__call__` gives for each example."""
+    """The base of objectives. Training minimises the mean, over a batch, of what `__call__` gives for each example.
+
+    A subclass may keep state: each run gets its own copy. It may set `shift`, to get outputs for distorted inputs too,
+    and define `adapt`, to change each new network.
+    """
 
     shift: Any = None  # if set, a batch also has outputs for the inputs that this distorts
     needs_classes: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, batch: Batch) -> Tensor:
-        """[R, B]."""
+        """A value for each network and example, [R, B]."""
 
     def adapt(self, module: nn.Module) -> None:  # noqa: B027
         """Change a new network before it is trained."""
@@ -99,7 +121,16 @@ class ERM(Settings, Objective):
 
 @dataclass(frozen=True)
 class GEM(Settings, Objective):
-    """Equation 23: ERM + λ·mean(ℓ²) + β·mean(ℓ)². With a `shift` it is Case 2, and ℓ is that of the shifted inputs."""
+    """Generalization-error-minimised training: ERM + λ·mean(ℓ²) + β·mean(ℓ)², for losses ℓ (the paper's equation 23).
+
+    Parameters
+    ----------
+    lam, beta
+        The weights λ and β.
+    shift
+        A distortion of the inputs, such as `gt.data.Blur(1.0)`. The two penalties then take the losses of the distorted
+        inputs, which the paper calls Case 2.
+    """
 
     lam: Weight = 0.005
     beta: Weight = 0.05
@@ -112,7 +143,13 @@ class GEM(Settings, Objective):
 
 @dataclass(frozen=True)
 class StepMatchedERM(Settings, Objective):
-    """ERM with GEM's larger step but not its reweighting: the gradient times 1 + 2(λ + β)·mean(ℓ)."""
+    """A control with GEM's larger step but not its reweighting: ERM's gradient times 1 + 2(λ + β)·mean(ℓ).
+
+    Parameters
+    ----------
+    lam, beta
+        The weights λ and β of the GEM that it is matched to.
+    """
 
     lam: Weight = 0.005
     beta: Weight = 0.05
@@ -123,7 +160,15 @@ class StepMatchedERM(Settings, Objective):
 
 @dataclass(frozen=True)
 class HeldOutGEM(Settings, Objective):
-    """GEM with its penalty on a fixed `fraction` of D, and its first term on the rest. Ω(D,θ̂) covers both parts."""
+    """GEM with its penalties on a fixed part of the training set, and ERM on the rest. The training loss covers both.
+
+    Parameters
+    ----------
+    lam, beta
+        As in `GEM`.
+    fraction
+        The share of the training set that the penalties take.
+    """
 
     lam: Weight = 0.005
     beta: Weight = 0.05
@@ -139,7 +184,7 @@ class HeldOutGEM(Settings, Objective):
 
 @dataclass(frozen=True)
 class LabelSmoothing(Settings, Objective):
-    """Cross-entropy with smoothing α, in place of the recipe's."""
+    """Cross-entropy with the share `alpha` of each label spread over all classes, in place of the recipe's share."""
 
     alpha: Share = 0.1
     needs_classes = True
@@ -150,7 +195,7 @@ class LabelSmoothing(Settings, Objective):
 
 @dataclass(frozen=True)
 class ConfidencePenalty(Settings, Objective):
-    """Equation 24: ERM − η·entropy."""
+    """ERM minus `eta` times the entropy of the predicted probabilities (the paper's equation 24)."""
 
     eta: Weight = 1.0
     needs_classes = True
@@ -175,9 +220,16 @@ class Dropout(ERM):
 
 @dataclass(frozen=True)
 class DOM(Settings, Objective):
-    """After the share `start` of the epochs, examples whose ℓ is below the threshold add nothing to the batch's mean.
+    """Distraction over-memorisation: late in training, examples with a low loss add nothing to the batch's mean.
 
-    An `adaptive` threshold is `threshold` times the batch's mean ℓ.
+    Parameters
+    ----------
+    threshold
+        The loss below which an example is dropped.
+    start
+        The share of the epochs after which that begins.
+    adaptive
+        Whether the threshold is multiplied by the batch's mean loss.
     """
 
     threshold: Weight = 0.45
@@ -191,7 +243,15 @@ class DOM(Settings, Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class StabilityTraining(Settings, Objective):
-    """Equation 25: ERM + τ·H(p(·|X), p(·|X̂)), with gradients through both predictions."""
+    """ERM plus the cross-entropy between the predictions for clean and for distorted inputs (the paper's equation 25).
+
+    Parameters
+    ----------
+    shift
+        The distortion. Gradients pass through both predictions.
+    tau
+        The weight of the second term.
+    """
 
     shift: Shift | None = None
     tau: Weight = 0.01
@@ -203,7 +263,15 @@ class StabilityTraining(Settings, Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class CleanPlusShifted(Settings, Objective):
-    """Case 2's control: ERM on both inputs, with the share `weight` on the shifted ones."""
+    """A control for GEM with a shift: ERM on both the clean and the distorted inputs.
+
+    Parameters
+    ----------
+    shift
+        The distortion.
+    weight
+        The share of the loss that the distorted inputs take.
+    """
 
     shift: Shift | None = None
     weight: Share = 0.5

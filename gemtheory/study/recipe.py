@@ -17,32 +17,75 @@ DEFAULT_LR = 1e-3
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Settings):
-    """How a network is trained. docs/studies.md explains each setting."""
+    """How a network is trained. All settings are keywords.
 
-    optimizer: Any = "adam"  # or "sgd", "adamw", any torch.optim class, or a functools.partial of one
+    Parameters
+    ----------
+    optimizer
+        "adam", "adamw" or "sgd"; any `torch.optim` class or its name; or a `functools.partial` of one.
+    lr, epochs, batch_size
+        The learning rate, the number of passes over the training set, and the examples in each step.
+    momentum, nesterov, betas, eps, weight_decay
+        As in torch. What is left unset is up to the optimiser.
+    no_decay
+        Exempt from weight decay: "none"; normalisation layers, "norms"; or all "vectors", and what the model's
+        `no_weight_decay` lists.
+    clip_norm
+        The largest norm of a network's gradient.
+    schedule
+        "constant"; "step", with `milestones` and `decay`; or "cosine", down to `min_lr`.
+    milestones, decay, min_lr
+        The rate is multiplied by `decay` after each of the epochs in `milestones`. A cosine ends at `min_lr`.
+    warmup_epochs, warmup_start
+        The rate first rises in a line, from the share `warmup_start` of `lr`.
+    schedule_per
+        Whether the rate changes each "epoch" or each "step".
+    schedule_epochs
+        The length that milestones and warm-up are written for. They scale if `epochs` differs.
+    label_smoothing, class_weights
+        Of the loss that is minimised, never of the one that is measured. Weights are "balanced", or one for each class.
+    early_stopping
+        Stop after this many epochs without a lower validation loss, and restore the best epoch's weights.
+    drop_last
+        Leave out an epoch's last batch if it is short.
+    micro_batches
+        The number of forward passes that a batch is cut into, to save memory.
+    precision
+        "model" for the model's own, "float64", or "bfloat16" for autocast in training.
+    augmentation
+        For images: a dict of settings such as `{"crop": "padded", "flip": True}`. The manual's Studies page lists them.
+
+    Examples
+    --------
+    >>> recipe = gt.Recipe(optimizer="sgd", lr=0.5, epochs=30, schedule="step", milestones=[10, 20], decay=0.5)
+    >>> [recipe.learning_rate(epoch) for epoch in (0, 10, 20)]
+    [0.5, 0.25, 0.125]
+    """
+
+    optimizer: Any = "adam"
     lr: Weight = DEFAULT_LR
     epochs: Index = 50
     batch_size: Count = 64
-    clip_norm: Positive | None = None  # of each network's own gradient
+    clip_norm: Positive | None = None
     momentum: Momentum = 0.0
     nesterov: bool = False
     betas: tuple[Momentum, Momentum] = (0.9, 0.999)
     eps: Positive = 1e-8
-    weight_decay: Weight | None = None  # as in torch: 0.01 for AdamW, otherwise 0
+    weight_decay: Weight | None = None
     no_decay: Literal["none", "norms", "vectors"] = "none"
     schedule: Literal["constant", "step", "cosine"] = "constant"
     schedule_per: Literal["epoch", "step"] = "epoch"
-    schedule_epochs: Count | None = None  # the length that milestones and warm-up are written for, if not `epochs`
-    milestones: tuple[Positive, ...] = ()  # the rate is multiplied by `decay` after each of these epochs
+    schedule_epochs: Count | None = None
+    milestones: tuple[Positive, ...] = ()
     decay: Portion = 0.1
     warmup_epochs: Weight = 0.0
-    warmup_start: Share = 0.0  # as a share of `lr`
+    warmup_start: Share = 0.0
     min_lr: Weight = 0.0
-    label_smoothing: Share = 0.0  # of the objective's first term
-    class_weights: Literal["balanced"] | tuple[Weight, ...] | None = None  # of that term too
-    early_stopping: Count | None = None  # epochs without a lower validation loss; the best weights are then restored
+    label_smoothing: Share = 0.0
+    class_weights: Literal["balanced"] | tuple[Weight, ...] | None = None
+    early_stopping: Count | None = None
     drop_last: bool = False
-    micro_batches: Count = 1  # parts of a batch, each with its own forward pass; ranks share them out
+    micro_batches: Count = 1
     precision: Literal["model", "float64", "bfloat16"] = "model"
     augmentation: Augmentation = field(default_factory=Augmentation)
 

@@ -20,29 +20,71 @@ MAX_NAME_LENGTH = 200
 
 @dataclass(frozen=True, eq=False)
 class Study(Settings):
-    """Each arm in `objectives` is fitted `draws` × `seeds` × `orders` times, on the same data, weights and batches.
+    """What to train, what is random, and what to measure. Give it to `gt.run`.
 
-    docs/studies.md explains each setting.
+    Each arm is fitted `draws` × `seeds` × `orders` times, on the same data, initial weights and batches as the others.
+
+    Parameters
+    ----------
+    name
+        Under which the study is stored.
+    data
+        A source from `gt.data`.
+    model
+        A callable that returns a new `nn.Module`, or a scikit-learn estimator. An arm may have its own.
+    recipe
+        How networks are trained: a `gt.Recipe`.
+    objectives
+        The arms by name. Each is an objective such as `gt.GEM()`, a function of a `gt.Batch`, or a `gt.Method`.
+    draws, seeds, orders
+        The number of training sets, of initialisations for each, and of batch orders for each of those.
+    root_seed
+        The root of every random stream.
+    loss
+        "cross_entropy", "binary_cross_entropy", "mse", or a function of (outputs, targets) that gives each example's
+        loss. By default it follows from the targets.
+    curve_every, curve_epochs
+        Also measure every so many epochs, and after these numbers of epochs.
+    test_shifts
+        Named distortions of the test inputs, under each of which the runs are also scored.
+    probes
+        Inputs on which each model's outputs are kept, such as `gt.data.grid()`.
+    keep_weights
+        Store the final weights, for `gt.networks` and `gt.rescore`.
+    keep_outputs
+        Store the outputs on the test set even where they are many, for AUC and `gt.bias_variance`.
+    metrics
+        Scores besides the loss: a list of "zero_one", "brier", "calibrated" and "augmented", or a dict of names and
+        functions of (outputs, targets). Read them with `Runs.scored_by`.
+    class_axis
+        1 or -1: where the classes lie in logits whose shape leaves that open.
+
+    Examples
+    --------
+    >>> arms = {"erm": gt.ERM(), "gem": gt.GEM()}
+    >>> study = gt.Study("spirals", gt.data.Spirals(100), gt.models.factory("mlp"), gt.Recipe(epochs=2), arms, draws=3)
+    >>> len(gt.run(study, progress=False))
+    6
     """
 
     name: str
     data: Any
-    model: Any = None  # a callable that returns a new nn.Module, or a scikit-learn estimator
+    model: Any = None
     recipe: Recipe = field(default_factory=Recipe)
     objectives: dict[str, Any] = field(default_factory=lambda: {"erm": ERM()})
-    draws: Count = 30  # training sets
-    seeds: Count = 1  # initialisations for each draw
-    orders: Count = 1  # batch orders for each initialisation
+    draws: Count = 30
+    seeds: Count = 1
+    orders: Count = 1
     root_seed: Index = 0
-    loss: Any = None  # one of LOSS_NAMES, or a function that gives each example's loss; by default from the targets
+    loss: Any = None
     curve_every: Count | None = None
     curve_epochs: tuple[Index, ...] = ()
     test_shifts: dict[str, Callable[..., Any]] = field(default_factory=dict)
-    probes: Any = None  # inputs on which each network's outputs are kept
+    probes: Any = None
     keep_weights: bool = False
-    keep_outputs: bool = False  # on the test set, however many there are
-    metrics: Any = ()  # names such as "zero_one", or {name: function of (outputs, targets)}
-    class_axis: Literal[1, -1] | None = None  # of the logits, where their shape leaves it open
+    keep_outputs: bool = False
+    metrics: Any = ()
+    class_axis: Literal[1, -1] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,10 +17,24 @@ LONGEST_LABEL = 60
 
 
 class Sweep:
-    """`study` at every combination of `grid`'s values and, if given, of the named `points`.
+    """A study at several settings, each of which is a point. `gt.run` gives a dict of their runs by label.
 
-    Keys are dotted paths such as "data.n_train", "recipe.lr" or "objectives.gem.lam". "model.width" passes `width` to
-    the model's factory, or sets it in an estimator. "objectives.gem.lr" changes the recipe of one arm.
+    Parameters
+    ----------
+    study
+        What the points have in common.
+    grid
+        Lists of values by dotted path, such as "data.n_train", "recipe.lr" or "objectives.gem.lam". Every combination
+        is a point. "model.width" passes `width` to the model's factory, or sets it in an estimator, and
+        "objectives.gem.lr" changes the recipe of one arm.
+    points
+        Named combinations of such settings. Each is combined with the whole grid.
+
+    Examples
+    --------
+    >>> study = gt.Study("spirals", gt.data.Spirals(), gt.models.factory("mlp"))
+    >>> list(gt.Sweep(study, {"model.width": [8, 32]}).studies)
+    ['model.width=8', 'model.width=32']
     """
 
     def __init__(

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: verify test lint
+.PHONY: verify test lint docs
 
 verify: .venv/installed
 	$(BIN)/gemtheory verify
@@ -14,6 +14,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs site
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from helpers import REPOSITORY, assert_same_runs, blobs, mlp, run
+from helpers import REPOSITORY, assert_same_runs, run
 from nbclient import NotebookClient
 
 import gemtheory as gt
@@ -17,11 +17,19 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_examples_run(page, capsys):
-    names = dict(zip(["x_train", "y_train", "x_test", "y_test"], blobs(6000, 200), strict=True))
-    names |= {"MyNet": lambda width: mlp(width, 4, 3), "__name__": "__main__"}
+    names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
-        exec(block.replace("draws=200,", "draws=8,"), names)
+        exec(block, names)
     assert names["logits"].grad.any() if page.name == "loss.md" else "diverged" in capsys.readouterr().out
+
+
+def test_the_methods_file_has_an_arm_of_each_kind():
+    page = REPOSITORY / "docs" / "methods.md"
+    (sam,) = (block for block in blocks(page, "python") if block.startswith("def sam"))
+    Path("my_methods.py").write_text("import torch\nimport torch.nn.functional as F\n" + sam.partition("def averaged")[0])
+    Path("methods.toml").write_text(blocks(page, "toml")[0])
+    runs = run(gt.read_study("methods.toml", {"draws": 1, "recipe.epochs": 2}))
+    assert len(set(runs.test_loss)) == len(runs.objectives) == 6
 
 
 def test_the_file_and_the_python_are_the_same_study():

@@ -2,10 +2,12 @@
 
 from gemtheory.data.arrays import Arrays
 from gemtheory.data.cifar import CIFAR10, CIFAR100
+from gemtheory.data.examples import Examples
 from gemtheory.data.generated import Generator, Spirals, grid
 from gemtheory.data.idx import MNIST, FashionMNIST
 from gemtheory.data.image_files import ImageFiles, ImageNet
-from gemtheory.data.sampling import Source
+from gemtheory.data.pools import PoolSource
+from gemtheory.data.sampling import Draw, Sample, Sampler, Source
 from gemtheory.data.shifts import JPEG, Blur
 from gemtheory.data.table import Table
 from gemtheory.data.torch_datasets import Datasets
@@ -30,10 +32,15 @@ __all__ = [
     "Arrays",
     "Blur",
     "Datasets",
+    "Draw",
+    "Examples",
     "FashionMNIST",
     "Generator",
     "ImageFiles",
     "ImageNet",
+    "PoolSource",
+    "Sample",
+    "Sampler",
     "Source",
     "Spirals",
     "Table",

@@ -16,12 +16,16 @@ from gemtheory.settings import Settings
 
 
 class Sample(NamedTuple):
+    """Some `rows` of `examples`. `source_rows` says where each lies in the user's table or test set."""
+
     examples: Examples
     rows: np.ndarray
-    source_rows: np.ndarray | None = None  # where each of `rows` lies in the user's table or test set
+    source_rows: np.ndarray | None = None
 
 
 class Draw(NamedTuple):
+    """One draw's samples: `train` is D, and `test` is T."""
+
     train: Sample
     test: Sample
 

@@ -1,0 +1,16 @@
+"""Sphinx's settings, for `make docs`."""
+
+project = "gemtheory"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_title = "gemtheory"
+templates_path = ["templates"]
+exclude_patterns = ["templates"]
+default_role = "code"
+myst_heading_anchors = 3
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+autodoc_inherit_docstrings = False
+napoleon_use_ivar = True
+napoleon_use_param = False
+napoleon_use_rtype = False

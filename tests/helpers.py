@@ -98,6 +98,8 @@ def plain_loop(study, draw, make_optimizer, loss=cross_entropy, make_scheduler=N
 def assert_matches_plain_loop(study, runs, tolerance=1e-10, **options):
     for row, draw in enumerate(runs.columns["draw"]):
         model, train, test = plain_loop(study, draw, seed=runs.columns["seed"][row], **options)
+        with torch.no_grad():
+            model(train[0])  # weights are kept after they are measured, and a forward pass may change them
         state = dict([*model.named_parameters(), *model.named_buffers()])  # a tied tensor is kept once
         torch.testing.assert_close(kept_state(runs, row), state, rtol=0, atol=tolerance)
         with torch.no_grad():

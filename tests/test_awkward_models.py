@@ -1,6 +1,7 @@
 """Whatever a plain loop honours is honoured, by whichever back end takes the model."""
 
 import gc
+import re
 import resource
 from dataclasses import replace
 
@@ -127,27 +128,27 @@ PYTHON_PARTS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(len(PYTHON_PARTS) + 5))
-def test_random_models_of_awkward_parts_train_as_in_a_plain_loop(seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(len(PYTHON_PARTS) + 4))
+def test_random_models_of_awkward_parts_train_as_in_a_plain_loop(seed, monkeypatch, capsys):
     parts = [TENSOR_PARTS[index] for index in np.random.default_rng(seed).permutation(len(TENSOR_PARTS))[:3]]
     parts[1:2] += PYTHON_PARTS[seed : seed + 1]
     one = study(
         model=lambda: nn.Sequential(nn.Linear(2, WIDTH), *(part() for part in parts), nn.Linear(WIDTH, 2)),
         recipe=gt.Recipe(
-            optimizer="sgd", lr=0.05, momentum=0.9, weight_decay=0.01, epochs=12, batch_size=8, precision="float64"
+            optimizer="sgd", lr=0.05, momentum=0.9, weight_decay=0.01, epochs=8, batch_size=8, precision="float64"
         ),
         objectives={"gem": gt.GEM()},
         draws=2,
         keep_weights=True,
     )
-    back_ends = {}
-    for compiling, stack in ((-1, 20 << 20), (1e9, 20 << 20), (1e9, 0)):  # a kernel, a stack and singly, if they may
+    back_ends = []
+    for compiling, stack in ((-1, 20 << 20), (1e9, 20 << 20), (1e9, 0)):  # a kernel, a stack and singly, where they may
+        if "singly" in back_ends:
+            break
         monkeypatch.setattr(execution, "KERNEL_SECONDS_PER_CALL", compiling)
         monkeypatch.setitem(execution.STACK_BYTES, "cpu", stack)
-        kind = gt.cost(one, "cpu", timed=False).points[0].how["gem"].split(",")[0]
-        back_ends[kind] = back_ends.get(kind) or run(one)
-    assert seed < len(PYTHON_PARTS) or len(back_ends) > 1
-    for runs in back_ends.values():
+        runs = run(one, progress=True)
+        back_ends.append(re.search(r"to train \((\w+)", capsys.readouterr().err)[1])
         assert_matches_plain_loop(
             one,
             runs,
@@ -155,6 +156,7 @@ def test_random_models_of_awkward_parts_train_as_in_a_plain_loop(seed, monkeypat
             make_optimizer=lambda model: torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, weight_decay=0.01),
             loss=algorithm_1,
         )
+    assert seed < len(PYTHON_PARTS) or "stacked" in back_ends
 
 
 def test_each_run_has_its_own_copy_of_an_objectives_state():

@@ -26,7 +26,9 @@ def test_examples_run(page, capsys):
 def test_the_methods_file_has_an_arm_of_each_kind():
     page = REPOSITORY / "docs" / "methods.md"
     (sam,) = (block for block in blocks(page, "python") if block.startswith("def sam"))
-    Path("my_methods.py").write_text("import torch\nimport torch.nn.functional as F\n" + sam.partition("def averaged")[0])
+    Path("my_methods.py").write_text(
+        "import torch\nimport torch.nn.functional as F\n" + sam.partition("def averaged")[0]
+    )
     Path("methods.toml").write_text(blocks(page, "toml")[0])
     runs = run(gt.read_study("methods.toml", {"draws": 1, "recipe.epochs": 2}))
     assert len(set(runs.test_loss)) == len(runs.objectives) == 6

@@ -23,7 +23,9 @@ WITH_EXAMPLES = [
 
 def unexplained(thing):
     """The parameters that a docstring does not name. A class may leave those of its bases to them."""
-    texts = [vars(kind).get("__doc__") or "" for kind in thing.__mro__] if inspect.isclass(thing) else [thing.__doc__ or ""]
+    texts = (
+        [vars(kind).get("__doc__") or "" for kind in thing.__mro__] if inspect.isclass(thing) else [thing.__doc__ or ""]
+    )
     texts = [text for text in texts if not re.match(r"\w+\(", text)]  # what a dataclass writes for itself
     parameters = [] if inspect.isclass(thing) and issubclass(thing, Exception) else inspect.signature(thing).parameters
     return [name for name in parameters if not re.search(rf"\b{name}\b", " ".join(texts))]

@@ -29,7 +29,7 @@ TARGET_KEYS = ("labels", "label")
 
 @dataclass(frozen=True, eq=False)
 class Datasets(PoolSource):
-    """Two torch Datasets. Each is read once to check and identify it, and is held in memory if it fits and is not random.
+    """Two torch Datasets. Each is read once to check it, and is held in memory if it fits and is not random.
 
     Parameters
     ----------

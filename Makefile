@@ -16,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/installed-dev
-	$(BIN)/sphinx-build --quiet --fail-on-warning docs site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -4,6 +4,7 @@ import doctest
 import inspect
 import re
 from importlib import import_module
+from typing import Protocol
 
 import numpy as np
 import pytest
@@ -27,7 +28,8 @@ def unexplained(thing):
         [vars(kind).get("__doc__") or "" for kind in thing.__mro__] if inspect.isclass(thing) else [thing.__doc__ or ""]
     )
     texts = [text for text in texts if not re.match(r"\w+\(", text)]  # what a dataclass writes for itself
-    parameters = [] if inspect.isclass(thing) and issubclass(thing, Exception) else inspect.signature(thing).parameters
+    has_no_signature = inspect.isclass(thing) and (issubclass(thing, Exception) or Protocol in thing.__bases__)
+    parameters = [] if has_no_signature else inspect.signature(thing).parameters
     return [name for name in parameters if not re.search(rf"\b{name}\b", " ".join(texts))]
 
 

@@ -21,6 +21,8 @@ PIXELS = 3 * 32 * 32
 
 @dataclass(frozen=True, eq=False)
 class CIFAR100(ImageFiles):
+    """CIFAR-100 in its Python, binary or Parquet form, with the settings of `ImageFiles`."""
+
     statistics = Images((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761))
     classes = 100
     nominal = (50_000, 10_000, SHAPE)
@@ -70,6 +72,8 @@ class CIFAR100(ImageFiles):
 
 @dataclass(frozen=True, eq=False)
 class CIFAR10(CIFAR100):
+    """CIFAR-10 in its Python, binary or Parquet form, with the settings of `ImageFiles`."""
+
     statistics = Images((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616))
     classes = 10
     torchvision_name = "CIFAR10"

@@ -31,10 +31,22 @@ class Stream(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    inputs: Any  # an array, a dict or tuple of arrays, or a Stream
+    """Examples that a source holds.
+
+    Attributes
+    ----------
+    inputs, targets
+        One row for each example. Inputs are an array, a dict or tuple of arrays, or a `Stream`.
+    origin
+        If given, it identifies the inputs in place of their values.
+    groups
+        A number for each example, equal for those that belong together.
+    """
+
+    inputs: Any
     targets: np.ndarray
-    origin: str | None = None  # identifies the inputs in place of their values
-    groups: np.ndarray | None = None  # a number for each example, equal for those that belong together
+    origin: str | None = None
+    groups: np.ndarray | None = None
 
     @classmethod
     def checked(cls, inputs: Any, targets: Any, x_name: str, y_name: str) -> "Examples":

@@ -18,7 +18,7 @@ STEMS = ("train-images?idx3", "train-labels?idx1", "t10k-images?idx3", "t10k-lab
 
 @dataclass(frozen=True, eq=False)
 class MNIST(ImageSource):
-    """`root` holds the four IDX files, gzipped or not."""
+    """MNIST, with the settings of `ImageFiles`. `root` holds the four IDX files, gzipped or not."""
 
     statistics = Images((0.1307,), (0.3081,))
     classes = 10
@@ -39,6 +39,8 @@ class MNIST(ImageSource):
 
 @dataclass(frozen=True, eq=False)
 class FashionMNIST(MNIST):
+    """Fashion-MNIST, read as `MNIST` is. Without a `root`, Debian's copy is used if it is installed."""
+
     statistics = Images((0.2860,), (0.3530,))
     torchvision_name = "FashionMNIST"
     system_folder = Path("/usr/share/datasets/fashion-mnist")

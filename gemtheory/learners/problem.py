@@ -21,12 +21,24 @@ TRIAL_DRAWS = 4  # of a generator, to see every class
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """What the arms of a study have in common.
+
+    Attributes
+    ----------
+    sampler, loss, class_axis
+        The opened data, and the study's settings of those names.
+    runs, device, ranks
+        The number of runs of each arm, where they train, and the processes that share each.
+    width
+        Of a stack, if the user chose it.
+    """
+
     sampler: Sampler
     loss: Any
     class_axis: int | None
-    runs: int  # of each arm
+    runs: int
     device: torch.device
-    width: int | None = None  # of a stack, if the user chose it
+    width: int | None = None
     ranks: int = 1
 
 

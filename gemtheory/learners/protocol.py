@@ -39,20 +39,20 @@ class Watcher(Protocol):
 
 @dataclass(frozen=True)
 class Needs:
-    """What a learner's runs take, for planning. Amounts are those of one run."""
+    """What a learner's runs take, for planning. Amounts are those of one run, and all but `how` may be left out.
 
-    how: str  # they are trained, in words
-    group: int = 1  # runs that a worker is given at a time
-    together: bool = False  # whether it fits them in one `Fit`, or one after another
-    seconds: float | None = None  # roughly, on one core, if that can be foreseen
-    threaded_seconds: float = 0.0  # of those, what `Fit.threads` share out among the runs of a group
-    flops: float = 0.0  # of training
-    example_flops: float = 0.0  # of one prediction
+    how: str
+    group: int = 1
+    together: bool = False
+    seconds: float | None = None
+    threaded_seconds: float = 0.0
+    flops: float = 0.0
+    example_flops: float = 0.0
     steps: int = 0
     memory_bytes: float = 0.0
     weight_bytes: int = 0
     multithreaded: bool = False
-    large_products: bool = False  # whether oneDNN's matrix products are worth their cost for each call
+    large_products: bool = False
     cpu_only: bool = False
 
 

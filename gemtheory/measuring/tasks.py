@@ -22,12 +22,28 @@ ELEMENTWISE_LOSSES = (*BINARY_LOSSES, nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.Sm
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """How a learner's outputs are scored against targets.
+
+    Attributes
+    ----------
+    loss
+        "cross_entropy", "binary_cross_entropy", "mse", or a function of (outputs, targets).
+    output_shape, dtype
+        Of one example's outputs.
+    labels
+        In the order of the outputs, if targets are class labels.
+    class_axis
+        Of outputs [R, B, …]: 2 as torch has it, or -1 as language models do.
+    ignored
+        The label of positions that count for nothing.
+    """
+
     loss: str | UserLoss
-    output_shape: tuple[int, ...]  # for one example
+    output_shape: tuple[int, ...]
     dtype: torch.dtype
-    labels: np.ndarray | None = None  # in the order of the outputs, if targets are class labels
-    class_axis: int = 2  # of outputs [R, B, …]: 2 as torch has it, or -1 as language models do
-    ignored: int | None = None  # the label of positions that count for nothing
+    labels: np.ndarray | None = None
+    class_axis: int = 2
+    ignored: int | None = None
 
     @property
     def is_binary(self) -> bool:

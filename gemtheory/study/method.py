@@ -86,7 +86,7 @@ class Method:
 
 @dataclass(frozen=True, eq=False)
 class Arm:
-    """A method, with the study's model and recipe filled in."""
+    """The `method` that a study has under `name`, with the `model` and `recipe` that it gets."""
 
     name: str
     method: Method

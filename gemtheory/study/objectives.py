@@ -40,6 +40,10 @@ class Batch:
     mean
         A function from values [R, B] to each network's mean over the whole batch, [R, 1], without a gradient. It covers
         all micro-batches and ranks.
+    task
+        `task.losses(outputs, targets)` gives the study's loss for other outputs or targets.
+    label_smoothing, class_weights
+        The recipe's. The weights are [R, classes], or None.
     """
 
     task: Task
@@ -50,7 +54,7 @@ class Batch:
     progress: Tensor
     label_smoothing: float
     mean: Callable[[Tensor], Tensor]
-    class_weights: Tensor | None = None  # [R, classes]
+    class_weights: Tensor | None = None
 
     @cached_property
     def losses(self) -> Tensor:

@@ -41,6 +41,24 @@ class Watcher(Protocol):
 class Needs:
     """What a learner's runs take, for planning. Amounts are those of one run, and all but `how` may be left out.
 
+    Attributes
+    ----------
+    how
+        They are trained, in words.
+    group, together
+        The number of runs that a worker is given at a time, and whether it fits them in one `Fit`.
+    seconds, threaded_seconds
+        Roughly, on one core, if that can be foreseen; and of those, what `Fit.threads` share out within a group.
+    flops, example_flops, steps
+        The arithmetic of training and of one prediction, and the number of steps.
+    memory_bytes, weight_bytes
+        Held during training, and stored if weights are kept.
+    multithreaded, cpu_only
+        Whether a run gains from several cores, and whether it has no use for a card.
+    large_products
+        Whether oneDNN's matrix products are worth their cost for each call.
+    """
+
     how: str
     group: int = 1
     together: bool = False

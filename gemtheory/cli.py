@@ -31,7 +31,7 @@ Points = Annotated[list[str] | None, Option("--point", help="Only this point of 
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA, if there is a card.")]
 StudyName = Annotated[str | None, Option("--study", help="One study or sweep of a store. By default, all.")]
 TestSize = Annotated[int | None, Option("--m", help="The test set size that Gamma is for. By default, the runs' own.")]
-Baseline = Annotated[str | None, Option(help="The objective to compare with. By default erm, or the first.")]
+Baseline = Annotated[str | None, Option(help="The arm, or point of a sweep, to compare with. By default erm.")]
 ColumnNames = Annotated[list[str] | None, Option("--column", metavar="ROLE=NAME", help="Such as test_loss=val_loss.")]
 SharedTest = Annotated[
     bool | None, Option("--shared-test/--fresh-test", help="Whether a file's runs share one test set.")
@@ -85,7 +85,9 @@ def run(
     chosen = _tuned(file, store, jobs, **options) if file.grids else file.study
     results = run(chosen, store, jobs, part=(int(index), int(count)), **options)
     if results and _is_first_rank():
-        _print_analyses({runs.name: runs for runs in (results.values() if isinstance(results, dict) else [results])})
+        from gemtheory.report.findings import as_text
+
+        print(as_text({runs.name: runs for runs in (results.values() if isinstance(results, dict) else [results])}))
 
 
 @app.command()
@@ -165,7 +167,7 @@ def analyze(
         decimal=decimal,
     )
     if not as_json:
-        return _print_analyses(studies, m=m, level=level, baseline=baseline, full=full, margin=margin)
+        return print(findings.as_text(studies, full, m=m, level=level, baseline=baseline, margin=margin))
     results = {name: findings.as_json(runs, m, level, baseline, margin=margin) for name, runs in studies.items()}
     print(json.dumps(results if len(results) > 1 else results.popitem()[1], indent=2, allow_nan=False))
 
@@ -244,21 +246,39 @@ def merge(
 
 
 @app.command()
-def report(store: StoreArgument = Path("results"), out: Path = Path("report.html"), m: TestSize = None) -> None:
+def report(
+    store: StoreArgument = Path("results"),
+    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+    study: StudyName = None,
+    m: TestSize = None,
+    baseline: Baseline = None,
+    margins: Margins = None,
+    scored_by: ScoredBy = None,
+) -> None:
     """Write one self-contained HTML page of a store's verdicts, tables and figures."""
     from gemtheory.report.page import write_report
 
-    write_report(store, out, m)
+    write_report(store, out, m, study=study, baseline=baseline, margin=_margins(margins), scored_by=scored_by)
     print(f"Wrote {out}.")
 
 
 @app.command()
-def figures(store: StoreArgument = Path("results"), out: Path = Path("figures"), m: TestSize = None) -> None:
+def figures(
+    store: StoreArgument = Path("results"),
+    out: Annotated[Path, Option(help="The folder to write to.")] = Path("figures"),
+    study: StudyName = None,
+    m: TestSize = None,
+    baseline: Baseline = None,
+    margins: Margins = None,
+    scored_by: ScoredBy = None,
+) -> None:
     """Write a store's figures as PNG and PDF, and its tables as Markdown and LaTeX."""
-    from gemtheory.report.page import sections_of, write_files
+    from gemtheory.report.page import write_figures
 
-    write_files(sections_of(store, m), out)
-    print(f"Wrote figures and tables to {out}.")
+    written = write_figures(
+        store, out, m, study=study, baseline=baseline, margin=_margins(margins), scored_by=scored_by
+    )
+    print(f"Wrote {len(written):,} files to {out}.")
 
 
 def _study_file(path: Path, overrides: list[str] | None, points: list[str] | None) -> "StudyFile":
@@ -333,16 +353,6 @@ def _by_objective(sources: list[str]) -> list[str] | dict[str, list[str]]:
     if named and plain:
         raise InputError(f"write all files as NAME=PATTERN or none, but {plain[0]} has no name; put patterns in quotes")
     return named or plain
-
-
-def _print_analyses(studies: "dict[str, Runs]", **options: Any) -> None:
-    from gemtheory.report import findings
-
-    for name, runs in studies.items():
-        tables = "\n\n".join(table.text() for table in findings.tables(runs, **options))
-        if len(studies) > 1:
-            print(f"== {name} ==")
-        print(tables + "\n")
 
 
 def main() -> None:

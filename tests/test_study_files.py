@@ -223,7 +223,7 @@ def test_the_other_studies_run_from_the_command_line(name, cli, tmp_path):
     status, output, errors = cli(
         "run", REPOSITORY / "experiments" / f"{name}.toml", "--jobs", 1, *(f"--set={s}" for s in settings)
     )
-    assert status == 0 and "Decomposition of Γ for erm" in output and "stacked" in errors
+    assert status == 0 and f"== {name} ==" in output and "Γ" in output and " to train (" in errors
 
 
 def test_cost_at_the_papers_scale_needs_no_data():
@@ -293,3 +293,13 @@ def test_tables_are_found_beside_the_file_at_every_point(tmp_path):
     assert gt.read_study("project/one.toml").data.open().design.n == 30
     sizes = {label: one.data.open().design.n for label, one in gt.read_study("project/both.toml").studies.items()}
     assert sizes == {"data.path=first.csv": 30, "data.path=second.parquet": 15}
+
+
+@pytest.mark.parametrize("base", ["", "model.num_classes = 2\n"])
+def test_a_model_may_be_named_only_at_the_points(base):
+    points = """points.net.model = { name = "mlp", width = 8, depth = 1, activation = "tanh" }
+points.tree.model = { name = "sklearn.tree:DecisionTreeClassifier", min_samples_leaf = 15 }
+# """
+    results = run(read(TEXT.replace("model = ", base + points)))
+    assert_same_runs(results["net"], run(study()))
+    assert_same_runs(results["tree"], run(study(model=DecisionTreeClassifier(min_samples_leaf=15))))

@@ -87,6 +87,8 @@ def read_study_file(path: str | PathLike[str], overrides: Overrides = ()) -> Stu
             named = table_at(settings, "points", take=True)
             points = {name: _changes(table_at(named, name), without=overrides) for name in named}
             tuning = _tuning(table_at(settings, "tune", take=True))
+            if any(key.partition(".")[0] == "model" for changes in (grid, *points.values()) for key in changes):
+                settings.setdefault("model", {})  # each point names its own
             study = study_from({"name": path.stem} | settings)
         return StudyFile(Sweep(study, grid, points=points) if grid or points else study, *tuning)
     except InputError as error:
@@ -172,9 +174,13 @@ def _override(settings: dict[str, Any], key: str, value: Any) -> None:
 
 def _changes(table: dict[str, Any], without: Mapping[str, Any]) -> dict[str, Any]:
     """A sweep's or a grid's table by dotted keys, less those that lie at or below one of `without`."""
+    model = table.get("model")
+    # A model of the user's own is made anew, with its keywords; those of a built-in one change the study's.
+    is_whole = isinstance(model, dict) and isinstance(model.get("name"), str) and ":" in model["name"]
+    flat = dotted(table | {"model": {}}) | {"model": model} if is_whole else dotted(table)
     return {
         key: setting_from(key, value)
-        for key, value in dotted(table).items()
+        for key, value in flat.items()
         if not any(f"{key}.".startswith(f"{taken}.") for taken in without)
     }
 

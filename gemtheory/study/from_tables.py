@@ -109,8 +109,6 @@ def _model(options: dict[str, Any]) -> Any:
     """A network's factory, or an estimator."""
     name = str(options.pop("name", ""))
     options = {key: None if value == NO_VALUE else value for key, value in options.items()}
-    if not name:
-        raise InputError('a model needs a name, such as name = "mlp" or name = "sklearn.svm:SVC"')
     if name.startswith("sklearn.") and not _is_reference(name):
         module, _, kind = name.rpartition(".")
         raise InputError(f'a class is named with a colon: write "{module}:{kind}" for {name!r}')

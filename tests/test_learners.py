@@ -214,6 +214,15 @@ def test_a_hugging_face_classifier_gets_its_attention_mask():
     assert not np.allclose(losses(np.where(mask, 19 - ids, ids)), expected, rtol=1e-4)
 
 
+def test_a_language_model_is_not_taught_to_copy_its_input():
+    class Bigram(nn.Embedding):
+        generate = None
+
+    tokens = np.random.default_rng(0).integers(9, size=(30, 6))
+    with pytest.raises(gt.InputError, match="only learn to copy"):
+        run(study(data=gt.data.Arrays(tokens[:20], tokens[:20], tokens[20:], tokens[20:]), model=lambda: Bigram(9, 9)))
+
+
 @pytest.mark.parametrize(
     ("arm", "message"),
     [
@@ -225,6 +234,7 @@ def test_a_hugging_face_classifier_gets_its_attention_mask():
         (lambda: gt.Method(model=SVC()), "CalibratedClassifierCV"),
         (lambda: gt.Method(model=LogisticRegression(C=-1)), "'C' parameter"),
         (lambda: gt.Method(early_stopping=3), "needs a validation sample"),
+        (lambda: gt.Method(model=lambda: {}["width"]), "factory.*KeyError"),
         (LogisticRegression, r"gt.Method\(model=estimator\)"),
     ],
 )

@@ -173,6 +173,24 @@ def test_what_cannot_be_hashed_is_trained_again_and_says_so(trained):
     assert len(trained) == 2
 
 
+def test_a_file_that_a_loop_loads_is_seen_and_one_that_it_writes_is_not(trained):
+    def loads(model, run):
+        model.load_state_dict(torch.load("teacher.pt"))
+
+    def logs(model, run, log=Path("log.txt")):
+        torch.nn.init.zeros_(next(model.parameters()))
+        with log.open("a") as file:
+            file.write("done")
+
+    one = study(objectives={"loads": gt.Method(fit=loads), "logs": gt.Method(fit=logs)}, draws=1)
+    torch.save(mlp().state_dict(), "teacher.pt")
+    first = run(one, "store")
+    assert_same_runs(run(one, "store"), first)
+    torch.save(mlp().state_dict(), "teacher.pt")
+    assert run(one, "store")["loads"].test_loss != first["loads"].test_loss
+    assert len(trained) == 3
+
+
 def halved(x):
     return x / 2
 

@@ -15,7 +15,7 @@ from gemtheory.data.examples import Examples, Symmetry, classes_in, group_number
 from gemtheory.data.nested import leaves, map_leaves
 from gemtheory.data.sampling import BuiltInSource, Draw, Sample, Sampler
 from gemtheory.digests import rough_digest
-from gemtheory.errors import InputError
+from gemtheory.errors import InputError, first_line
 from gemtheory.runs import Design
 from gemtheory.seeds import Purpose, derive, seed_globals, stream
 from gemtheory.settings import Positive, Weight
@@ -202,12 +202,18 @@ def _takes_rng(function: Callable[..., Any]) -> bool | str:
 
 def _call(function: Callable[..., Any], takes_rng: bool | str, grouped: bool, n: int, key: int) -> Examples:
     seed_globals(key)
-    if takes_rng == "rng":
-        made = function(n, rng=np.random.default_rng(key))
-    elif takes_rng:
-        made = function(n, np.random.default_rng(key))
-    else:
-        made = function(n)
+    try:
+        if takes_rng == "rng":
+            made = function(n, rng=np.random.default_rng(key))
+        elif takes_rng:
+            made = function(n, np.random.default_rng(key))
+        else:
+            made = function(n)
+    except (TypeError, ValueError, LookupError) as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise InputError(
+            f"the data function, called as sample({n}) or sample({n}, rng), failed with {cause}"
+        ) from error
     if not isinstance(made, tuple | list) or len(made) != (3 if grouped else 2):
         got = f"{len(made)} values" if isinstance(made, tuple | list) else type(made).__name__
         raise InputError(f"the data function must return a pair (x, y), or (x, y, groups) if groups=True, not {got}")

@@ -111,6 +111,8 @@ class _Items:
 
     def __init__(self, dataset: Any, name: str) -> None:
         self.name = name
+        if isinstance(dataset, torch.utils.data.DataLoader):
+            raise InputError(f"{name} is a DataLoader; give its `dataset`, and set batch_size in the recipe")
         if isinstance(dataset, torch.utils.data.IterableDataset):
             dataset = self._listed(dataset)
         if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and len(dataset)):

@@ -98,6 +98,8 @@ class Study(Settings):
             raise InputError(f"data must be a source such as gt.data.Arrays(…), not {type(self.data).__name__}")
         if self.model is not None:
             check_model(self.model)
+        if isinstance(self.loss, type):
+            raise InputError(f"loss must be an instance, such as {self.loss.__name__}(reduction='none'), not a class")
         if not (self.loss is None or callable(self.loss) or self.loss in LOSS_NAMES):
             raise unknown("loss", self.loss, LOSS_NAMES)
         if not self.objectives:

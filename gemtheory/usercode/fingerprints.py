@@ -23,6 +23,7 @@ from torch.utils.hooks import RemovableHandle
 
 from gemtheory.digests import digest
 from gemtheory.errors import first_line
+from gemtheory.usercode.named_files import contents_of, may_read_files
 from gemtheory.usercode.ownership import release_of
 from gemtheory.usercode.reach import contents, reached_by
 
@@ -60,10 +61,14 @@ class _Hasher(cloudpickle.Pickler):
         self.stand_ins = {id(state): type(state).__name__ for state in PROCESS_STATE} | dict(stand_ins)
         self.parts: dict[int, Any] = {}
         self.releases: dict[str, str | None] = {}
+        self.texts: set[str] = set()
+        self.reads_files = False
 
     def hash(self, value: Any) -> str:
         try:
             self.dump(value)
+            if self.reads_files:
+                self.sha256.update("".join(contents_of(self.texts)).encode())
         except Exception as error:  # an object's own pickling can raise anything
             raise Unhashable(first_line(error)) from error
         return self.sha256.hexdigest()[:32]
@@ -72,6 +77,7 @@ class _Hasher(cloudpickle.Pickler):
         """What stands for `value` wherever it occurs, so that it does not matter which equal values are one object."""
         kind = type(value)
         if kind is str:
+            self.texts.add(value)
             return b"text " + value.encode(errors="surrogatepass")
         if kind in SCALARS or kind is list or kind is dict:
             return None
@@ -111,6 +117,8 @@ class _Hasher(cloudpickle.Pickler):
             return dict, (), _layer_parts(value)
         if isinstance(value, Tensor):
             return dict, (), _tensor_parts(value)
+        if isinstance(value, Path):
+            return dict, (), [str(value)]
         if isinstance(value, weakref.ref):
             return dict, (), [value()]
         if hasattr(type(value), "cache_info"):  # functools.cache would be pickled by its name alone
@@ -148,6 +156,7 @@ class _Hasher(cloudpickle.Pickler):
         parts = [_code_parts(function.__code__, function.__doc__), captured, vars(function)]
         parts += [function.__defaults__, function.__kwdefaults__]
         release = self._release(function.__globals__.get("__name__"))
+        self.reads_files = self.reads_files or (release is None and may_read_files(function))
         return [*parts, release or list(reached_by(function))]
 
     def _class_parts(self, kind: type) -> list[Any]:

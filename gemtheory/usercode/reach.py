@@ -41,6 +41,11 @@ def reached_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
         yield from ((text, os.environ[text]) for text in uses.texts if text.isidentifier() and text in os.environ)
 
 
+def names_in(function: FunctionType) -> set[str]:
+    """The globals and attributes that the function mentions."""
+    return _uses(function.__code__).names
+
+
 def contents(namespace: dict[str, Any]) -> list[tuple[str, Any]]:
     """All that a module defines, without what Python or a notebook keeps there."""
     in_notebook = "get_ipython" in namespace

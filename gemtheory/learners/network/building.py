@@ -15,7 +15,7 @@ from gemtheory.data.nested import is_nested, map_leaves
 from gemtheory.errors import InputError, first_line
 from gemtheory.learners.network.call_log import CallLog
 from gemtheory.learners.network.population import evaluating, logits_of, state_of
-from gemtheory.measuring.task_inference import distinct_labels
+from gemtheory.measuring.task_inference import MODEL_ERRORS, distinct_labels
 from gemtheory.measuring.tasks import BINARY_LOSSES, CLASS_LOSSES, ELEMENTWISE_LOSSES
 from gemtheory.seeds import seed_globals
 from gemtheory.sharing import shared
@@ -61,8 +61,11 @@ def estimator_from(model: Any) -> Any:
     try:
         with CallLog():
             made = model()
-    except TypeError as error:
-        raise InputError(f"the model's factory is called without arguments, and failed: {first_line(error)}") from error
+    except InputError:
+        raise
+    except (*MODEL_ERRORS, OSError) as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise InputError(f"the model's factory is called without arguments, and failed with {cause}") from error
     return made if is_estimator(made) else None
 
 

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gemtheory import models
 from gemtheory.data.augmentation import Augmentation
+from gemtheory.data.examples import IGNORED_LABEL
 from gemtheory.data.loading import InputFormat
 from gemtheory.data.nested import is_nested
 from gemtheory.data.sampling import Sampler
@@ -17,7 +19,7 @@ from gemtheory.learners.network.building import Builder, is_by_name, is_lazy, wi
 from gemtheory.learners.network.call_log import CallLog
 from gemtheory.learners.network.inspection import Anatomy, check_logits, checked_forward, examine, misfit
 from gemtheory.learners.network.population import evaluating, state_of
-from gemtheory.learners.problem import Problem, check_loss, seen_targets, trial_inputs
+from gemtheory.learners.problem import Problem, check_loss, seen_targets, trial_inputs, trial_targets
 from gemtheory.measuring.task_inference import MODEL_ERRORS, infer_task
 from gemtheory.measuring.tasks import Task
 from gemtheory.seeds import seed_globals
@@ -107,6 +109,7 @@ def _checked(
     assert form.dtype
     task = infer_task(targets, anatomy.output_shape, form.dtype, loss, class_axis)
     check_loss(task, sampler)
+    _check_next_token_labels(module, inputs, trial_targets(sampler))
     check_logits(again, inputs, task)
     definition = {"model": description, "loss": describe(task.loss)}
     if task.class_axis == -1:
@@ -124,6 +127,19 @@ def check_recipe(network: Network, recipe: Recipe, sampler: Sampler) -> None:
         raise InputError("a model with BatchNorm needs a batch_size of at least 2")
     if recipe.early_stopping and not sampler.validation_size:
         raise InputError("early stopping needs a validation sample; give the data one, as in validation=0.2")
+
+
+def _check_next_token_labels(module: nn.Module, inputs: Any, targets: np.ndarray) -> None:
+    """Hugging Face's language models shift their labels themselves, and here they never see them."""
+    tokens = inputs.get("input_ids") if isinstance(inputs, dict) else inputs
+    if not (hasattr(module, "generate") and isinstance(tokens, Tensor) and tokens.shape == targets.shape):
+        return
+    counted = targets != IGNORED_LABEL
+    if counted.any() and (tokens.numpy() == targets)[counted].all():
+        raise InputError(
+            "the labels are the input tokens themselves, and each output is scored against the label at its own "
+            "position, so the model would only learn to copy; give tokens[:, :-1] as inputs and tokens[:, 1:] as labels"
+        )
 
 
 def _seeded(build: Builder, seed: int) -> nn.Module:

@@ -49,7 +49,7 @@ def examine_objective(
     except InputError:
         raise
     except MODEL_ERRORS as error:
-        raise InputError(f"the objective failed on a batch: {first_line(error)}") from error
+        raise InputError(f"the objective, called with one gt.Batch, failed on it: {first_line(error)}") from error
     if not isinstance(values, Tensor) or values.shape != (1, len(targets)):
         raise InputError("an objective must give one value for each network and example, [R, B]")
 

@@ -8,6 +8,7 @@ verify: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m simulated_card
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 def private_folders(tmp_path, monkeypatch):
     """No test reads or writes the user's cache, or the working directory."""
     monkeypatch.setenv("GEMTHEORY_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, Path(__file__).parents[:2])))
     monkeypatch.chdir(tmp_path)
 
 

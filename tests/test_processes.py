@@ -156,15 +156,56 @@ def test_each_worker_gets_its_share_of_the_threads(tmp_path, monkeypatch):
     assert (tmp_path / f"threads-{os.getpid()}-2").exists() and torch.get_num_threads() == before
 
 
-def test_workers_lease_different_cards(tmp_path):
-    code = "from gemtheory.runner.devices import worker_slot; print(worker_slot(), flush=True); input()"
-    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": os.environ | {"TMPDIR": str(tmp_path)}}
+def test_leases_spread_processes_over_the_machines_cards(tmp_path, monkeypatch):
+    from gemtheory.runner import devices
+
+    def lease(visible, job=""):
+        """As a new process would."""
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        monkeypatch.setenv("SLURM_JOB_ID", job)
+        return visible.split(",")[devices.lease_one_of.__wrapped__(range(len(visible.split(","))))]
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(devices, "_LEASES", [])
+    assert [lease("0,1"), lease("2,3"), lease("0,1"), lease("2,3")] == ["0", "2", "1", "3"]
+    assert [lease("3"), lease("3,2"), lease("1,4")] == ["3", "2", "4"]
+    assert [lease("0,1", job) for job in "abab"] == ["0", "0", "1", "1"]
+
+
+def test_the_callers_precision_reaches_workers_and_is_recorded(tmp_path):
+    def model(folder=str(tmp_path)):
+        Path(folder, f"precision-{os.getpid()}-{torch.get_float32_matmul_precision()}").touch()
+        return nn.Linear(2, 2)
+
+    torch.set_float32_matmul_precision("high")
+    try:
+        run(study(model=model), "store", jobs=2, width=1)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    seen = [path.name.split("-")[2] for path in tmp_path.glob("precision-*")]
+    assert len(seen) > 1 and set(seen) == {"high"} and "tf32 in products" in str(gt.status("store"))
+
+
+def test_a_cluster_tries_a_crashing_run_three_times_and_says_when_it_has_no_workers(tmp_path, monkeypatch):
+    from distributed import Client, LocalCluster
+
+    def model(log=tmp_path / "crashes", seed=batch_models.FAULTY_SEEDS[0]):
+        if torch.initial_seed() == seed:
+            with log.open("a") as file:
+                file.write(".")
+            os.kill(os.getpid(), signal.SIGKILL)
+        return nn.Linear(2, 2)
+
+    said = []
+    monkeypatch.setattr("gemtheory.runner.cluster.say", said.append)
     with (
-        subprocess.Popen([sys.executable, "-c", code], **options) as a,
-        subprocess.Popen([sys.executable, "-c", code], **options) as b,
+        LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
+        Client(cluster),
+        pytest.raises(gt.RunsFailed, match="1 run failed .a worker died 3 times"),
     ):
-        assert {int(a.stdout.readline()), int(b.stdout.readline())} == {0, 1}
-        a.kill(), b.kill()
+        run(study(model=model, draws=3), "store", jobs=None, width=1)
+    assert (tmp_path / "crashes").read_text() == "..." and len(gt.load("store")) == 2
+    assert "has no workers" in said[0]
 
 
 def test_a_dask_cluster_gives_the_same_runs_even_if_a_worker_is_killed(tmp_path):

@@ -1,6 +1,10 @@
 """A frozen backbone's features, computed once."""
 
-from collections.abc import Sequence
+import json
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,16 +18,29 @@ from gemtheory.digests import digest
 from gemtheory.errors import InputError, first_line
 from gemtheory.files import cache_folder, replacing
 from gemtheory.seeds import seed_globals
+from gemtheory.usercode.descriptions import UNHASHABLE, describe
+
+CPU = torch.device("cpu")
+_DEVICE = ContextVar("device", default=CPU)
+
+
+@contextmanager
+def features_on(device: torch.device) -> Iterator[None]:
+    """A source that is opened in this block runs its backbone on `device`. Any other does so on the CPU."""
+    token = _DEVICE.set(device)
+    try:
+        yield
+    finally:
+        _DEVICE.reset(token)
 
 
 @torch.no_grad()
 def frozen_features(splits: Sequence[Examples], name_or_factory: Any, size: int | None) -> list[Examples]:
     """The outputs, in evaluation mode, for images prepared as the backbone expects. They are cached by content."""
+    code = None if isinstance(name_or_factory, str) else describe(name_or_factory)
     seed_globals(0)
     backbone = load_backbone(name_or_factory, size)
-    identity = _identity(backbone)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    backbone.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    identity, device = _identity(backbone, code), _DEVICE.get()
 
     result = []
     for examples in splits:
@@ -37,8 +54,8 @@ def frozen_features(splits: Sequence[Examples], name_or_factory: Any, size: int 
     return result
 
 
-def _identity(backbone: Backbone) -> str:
-    """The preprocessing, the weights, and a rounded response that stands for the code, which may have been edited."""
+def _identity(backbone: Backbone, code: Any) -> str:
+    """The preprocessing, the weights, a rounded response, and the description of a factory's `code`."""
     probe = backbone.prepared(_image(np.random.default_rng(0).integers(0, 256, (3, 48, 48), np.uint8)))[None]
     try:
         response = backbone.network(probe).double().abs().sum()
@@ -48,10 +65,14 @@ def _identity(backbone: Backbone) -> str:
             "check backbone_size"
         ) from error
     weights = (tensor.float().numpy() for tensor in backbone.network.state_dict().values())
-    return digest(repr(backbone.transform), f"{response:.3e}", *weights)
+    identity = digest(repr(backbone.transform), f"{response:.3e}", *weights)
+    if code is None:
+        return identity
+    return uuid.uuid4().hex if UNHASHABLE in json.dumps(code) else digest(identity, code)
 
 
 def _features(backbone: Backbone, examples: Examples, device: torch.device) -> np.ndarray:
+    backbone.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     parts, step = [], 256 if device.type == "cuda" else 8
     for start in tqdm(range(0, len(examples), step), "Backbone features", delay=2, mininterval=2):
         rows = range(start, min(start + step, len(examples)))

@@ -1,6 +1,5 @@
 """Examples by row, as tensors on the device and in the form that a model takes."""
 
-import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,14 +11,13 @@ from torch import Tensor
 
 from gemtheory.data.augmentation import Augmentation
 from gemtheory.data.examples import Examples
+from gemtheory.data.gathering import Gatherer
+from gemtheory.data.loader_processes import loaded
 from gemtheory.data.nested import is_nested, leaves, map_leaves
 from gemtheory.data.sampling import Images, Sample
 from gemtheory.data.transforms import PerImage, Standardise, Transform, measuring_transform
 from gemtheory.errors import InputError
 from gemtheory.seeds import seed_globals
-
-MAX_LOADER_WORKERS = 16
-CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Loader:
         self.same_for_all = all(s.examples is samples[0].examples and s.rows is samples[0].rows for s in samples)
         self.standardise = Standardise(form.images, form.dtype or torch.float32, device) if form.images else None
         self.measuring_transform = measuring_transform(form.augmentation)
-        self._on_device: dict[int, Tensor] = {}
+        self._gatherers: dict[int, Gatherer] = {}
 
     @cached_property
     def encoded_targets(self) -> np.ndarray:
@@ -97,15 +95,10 @@ class Loader:
         return raw if raw.dtype == torch.bool else raw.long()
 
     def _gather(self, pool: np.ndarray, rows: np.ndarray, parts: Sequence[slice]) -> Iterator[Tensor]:
-        if self.device.type == "cpu":  # NumPy gathers short rows several times faster than torch
-            if pool[:1].nbytes <= CACHE_LINE:  # at once, while each member's examples are in the cache
-                whole = pool.take(rows, axis=0, mode="clip")
-                return (torch.from_numpy(whole[:, part].copy()) for part in parts)
-            return (torch.from_numpy(pool.take(rows[:, part], axis=0, mode="clip")) for part in parts)
-        if id(pool) not in self._on_device:
-            self._on_device[id(pool)] = torch.from_numpy(pool).to(self.device)
-        resident, indices = self._on_device[id(pool)], self.to_device(rows)
-        return (resident[indices[:, part]] for part in parts)
+        if id(pool) not in self._gatherers:
+            is_input = self.examples.in_memory and any(pool is part for part in leaves(self.examples.inputs))
+            self._gatherers[id(pool)] = Gatherer(pool, self.rows, self.device, self.examples if is_input else None)
+        return self._gatherers[id(pool)].batches(rows, parts)
 
     def _streamed(
         self, rows: np.ndarray, keys: np.ndarray, parts: Sequence[slice], transform: Transform | None
@@ -114,16 +107,8 @@ class Loader:
             list(zip(rows[:, part].ravel().tolist(), keys[:, part].ravel().tolist(), strict=True)) for part in parts
         )
         items = PerImage(self.examples.inputs, transform)
-        for batch in torch.utils.data.DataLoader(items, batch_sampler=batches, collate_fn=_collate, **self._options()):
+        for batch in loaded(items, self.device, batch_sampler=batches, collate_fn=_collate):
             yield map_leaves(lambda part: part.to(self.device, non_blocking=True).unflatten(0, (len(rows), -1)), batch)
-
-    def _options(self) -> dict[str, Any]:
-        # On the CPU the network has the cores already, and a daemon, such as a Dask worker, may not have children.
-        if self.device.type == "cpu" or multiprocessing.current_process().daemon:
-            return {}
-        workers = min(torch.get_num_threads(), MAX_LOADER_WORKERS)
-        context = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
-        return {"num_workers": workers, "pin_memory": True, "multiprocessing_context": context}
 
 
 def shifted(shift: Any, raw: Any, keys: np.ndarray) -> Any:

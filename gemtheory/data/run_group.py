@@ -1,5 +1,6 @@
 """The runs that are fitted together, with their samples and their random streams."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gemtheory.data.loading import InputFormat, Loader
-from gemtheory.data.sampling import Sampler
+from gemtheory.data.sampling import Sample, Sampler
 from gemtheory.ranks import ALONE, Ranks
 from gemtheory.seeds import Purpose, stream
 
@@ -42,6 +43,13 @@ class RunGroup:
         drawn = {draw: self.sampler.validation(self.root_seed, draw) for draw in dict.fromkeys(self.draws)}
         return Loader([drawn[draw] for draw in self.draws], self.train.form, self.train.encode, self.device)
 
+    def shortened(self, batch_size: int) -> "RunGroup":
+        """The same runs, whose samples keep one whole batch and as many examples as their last short one has."""
+        twin = copy.copy(self)
+        twin.train, twin.test = _shortened(self.train, batch_size), _shortened(self.test, batch_size)
+        twin.validation = self.validation and _shortened(self.validation, batch_size)
+        return twin
+
     def keys(self, purpose: Purpose) -> np.ndarray:
         """One key for each run. The batch orders of one seed share their initial weights."""
         labels = self.members.T[:2] if purpose == Purpose.INITIALISATION else self.members.T
@@ -50,3 +58,10 @@ class RunGroup:
     def seeds(self) -> list[int]:
         """A number below 2³¹ for each run, as other libraries take for a seed."""
         return (self.keys(Purpose.MODEL_NOISE) >> np.uint64(33)).tolist()
+
+
+def _shortened(loader: Loader, batch_size: int) -> Loader:
+    size = batch_size + loader.rows.shape[1] % batch_size
+    samples = [Sample(one.examples, one.rows[:size]) for one in loader.samples]
+    shared = samples[:1] * len(samples)
+    return Loader(shared if loader.same_for_all else samples, loader.form, loader.encode, loader.device)

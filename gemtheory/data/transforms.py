@@ -88,10 +88,23 @@ def erase_and_mix(augmentation: Augmentation, classes: int) -> Callable[[Tensor,
     mixers = [mixer(alpha=alpha, num_classes=classes) for mixer, alpha in strengths if alpha]
 
     def apply(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        images = torch.stack([erase(image) for image in images]) if augmentation.erase else images
+        images = _erased(images, erase) if augmentation.erase else images
         return v2.RandomChoice(mixers)(images, labels) if mixers else (images, labels)
 
     return apply
+
+
+def _erased(images: Tensor, erase: Any) -> Tensor:
+    """What `erase` does to each image. Its own way waits for the card at each patch that it sends."""
+    images = images.clone()
+    for index in range(len(images)):
+        if torch.rand(1) >= erase.p:
+            continue
+        patch = erase.make_params([images[index]])
+        if patch["v"] is not None:
+            rows, columns = slice(patch["i"], patch["i"] + patch["h"]), slice(patch["j"], patch["j"] + patch["w"])
+            images[index, :, rows, columns] = patch["v"].to(images.device, non_blocking=True)
+    return images
 
 
 def pixels_of(image: Image.Image) -> Tensor:

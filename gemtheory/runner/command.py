@@ -7,18 +7,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, cast
 
+import numpy as np
 import torch
 
-from gemtheory.errors import StoreError
+from gemtheory.errors import InputError, StoreError
 from gemtheory.ranks import Ranks
-from gemtheory.runner import capacity, dispatch, interrupts
+from gemtheory.runner import capacity, cluster, dispatch, interrupts, rehearsal, remote
 from gemtheory.runner.announcements import announce
-from gemtheory.runner.assignments import assignments_for, checkpointed, group_count, missing_runs
+from gemtheory.runner.assignments import Missing, assignments_for, checkpointed, group_count, missing_runs
 from gemtheory.runner.collection import Collector
 from gemtheory.runner.devices import cores
+from gemtheory.runner.precision import Precision
 from gemtheory.runner.preparation import Prepared
 from gemtheory.runner.progress import Progress, say
-from gemtheory.runner.worker import Assignment, Report, Resources
+from gemtheory.runner.worker import Assignment, Failed, Report, Resources
 from gemtheory.store.layout import Store, folders_of
 from gemtheory.store.workspace import Workspace
 
@@ -43,6 +45,7 @@ class Command:
         self.jobs = {job.key: job for prepared in studies for job in prepared.jobs.values()}
         self.groups = sum(map(group_count, studies))
         self.workspaces: list[Workspace] = []  # of the keys that it holds
+        self.parcel: remote.Parcel | None = None  # the jobs that workers were last sent
         self.spare_workers = 1  # to turn to, if runs whose cost could not be foreseen prove slow
         self.workers = 1 if client or ranks.size > 1 else self._worker_count(jobs)
 
@@ -60,6 +63,7 @@ class Command:
         self._record(must_succeed=bool(by_key.total()))
         unfinished = [(one, masks) for one, masks, n in zip(self.studies, missing, counts, strict=True) if n.total()]
         if unfinished:
+            self._rehearse(unfinished)
             earlier = sum(checkpointed(one) for pair in unfinished for one in assignments_for(*pair, self.store))
             self._train_all([prepared for prepared, _ in unfinished], part, by_key.total(), earlier)
         self.ranks.from_first(None)
@@ -80,6 +84,32 @@ class Command:
         except StoreError:
             if must_succeed:  # a complete study needs no write access
                 raise
+
+    def _rehearse(self, unfinished: Sequence[tuple[Prepared, Missing]]) -> None:
+        """Where the study will train, as only there can it meet the same faults."""
+        missing = {key: mask for _, masks in unfinished for key, mask in masks.items() if mask.any()}
+        each = {
+            key: self.jobs[key].learner.needs.seconds for key in missing
+        }  # None for an estimator, which has no steps
+        seconds = {key: missing[key].sum() * one for key, one in each.items() if one is not None}
+        if sum(seconds.values()) / self.workers < rehearsal.LONG_SECONDS:
+            return
+        assignments = [
+            Assignment(key, rehearsal.cast(np.argwhere(missing[key])), self.store.runs_folder(key), is_rehearsal=True)
+            for key in seconds
+            if seconds[key] >= rehearsal.WORTH_SECONDS
+        ]
+        with interrupts.deferred(lambda: None):
+            reports = list(self._reports(self.ranks.from_first(assignments)))
+            if interrupts.received:
+                self.ranks.from_first(None)
+        arms = {job.key: f"{one.study.name}: {name!r}" for one, _ in unfinished for name, job in one.jobs.items()}
+        for report in reports:
+            for failed in (outcome for outcome in report.outcomes if isinstance(outcome, Failed)):
+                raise InputError(
+                    f"{arms[report.assignment.key]} failed in a rehearsal of a few steps and every measurement, so "
+                    f"nothing was trained.\n{failed.message.rstrip()}"
+                )
 
     def _train_all(self, studies: Sequence[Prepared], part: tuple[int, int], total: int, earlier: float) -> None:
         collector, expected = Collector(self.store, self.workspaces), 0
@@ -136,16 +166,20 @@ class Command:
                 if self.spare_workers > 1 and seconds_left > 2 * WORTH_WORKERS_SECONDS and len(assignments) - done > 1:
                     self.workers = self.spare_workers
                     break
-        if done < len(assignments):
-            yield from dispatch.in_workers(
-                assignments[done:], jobs, self._resources(self.workers), self.workers, self.client
-            )
+        if done == len(assignments):
+            return
+        if self.parcel is None or not self.parcel.keys >= jobs.keys():
+            self.parcel = remote.pack(jobs)
+        if self.client:
+            yield from cluster.on_cluster(assignments, self.parcel, self._resources(1), self.client)
+        else:
+            yield from dispatch.in_workers(assignments[done:], self.parcel, self._resources(self.workers), self.workers)
 
     def _resources(self, workers: int) -> Resources:
         # Threads follow from the whole study, not from what is left of it, as their number changes rounding.
         processes = max(min(workers, self.groups), self.ranks.size)
-        threads = dispatch.cluster_threads(self.client) if self.client else max(cores() // processes, 1)
-        return Resources(self.device, threads, self.checkpoint_seconds, torch.get_default_dtype())
+        threads = cluster.cluster_threads(self.client) if self.client else max(cores() // processes, 1)
+        return Resources(self.device, threads, self.checkpoint_seconds, torch.get_default_dtype(), Precision.now())
 
     def _worker_count(self, jobs: int | None) -> int:
         fitting = capacity.workers_that_fit(self.jobs.values()) if self.device.type == "cpu" else cores()

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from filelock import FileLock, Timeout
 from joblib import cpu_count
 
+from gemtheory.digests import digest
 from gemtheory.errors import InputError
 
 _LEASES: list[FileLock] = []
@@ -37,27 +39,35 @@ def cores() -> int:
 
 
 def leased(device: torch.device) -> torch.device:
-    """For plain "cuda", this process's own card. Workers share cards only when they outnumber them."""
+    """For plain "cuda", this process's own card. Processes share cards only when they outnumber them."""
     if device.type != "cuda":
         return device
-    if device.index is None:
-        slot = int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else worker_slot()
-        device = torch.device("cuda", slot % max(torch.cuda.device_count(), 1))
+    if device.index is None and "LOCAL_RANK" in os.environ:
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    cards = max(torch.cuda.device_count(), 1)
+    device = torch.device("cuda", lease_one_of(range(cards) if device.index is None else (device.index,)))
     torch.cuda.set_device(device)
     return device
 
 
 @cache
-def worker_slot() -> int:
-    """The lowest number that no other live worker of this user holds on this machine."""
-    folder = Path(tempfile.gettempdir()) / f"gemtheory-workers-{Path.home().name}"
+def lease_one_of(indices: Sequence[int]) -> int:
+    """The card that fewest other live processes of this user hold. This process holds it until it ends."""
+    folder = Path(tempfile.gettempdir()) / f"gemtheory-cards-{Path.home().name}"
     folder.mkdir(exist_ok=True)
-    for slot in count():
-        lease = FileLock(folder / str(slot), thread_local=False)
-        try:
-            lease.acquire(blocking=False)
-        except Timeout:
-            continue
-        _LEASES.append(lease)
-        return slot
+    for turn in count():
+        for index in indices:
+            lease = FileLock(folder / digest(_name_on_machine(index), turn), thread_local=False)
+            try:
+                lease.acquire(blocking=False)
+            except Timeout:
+                continue
+            _LEASES.append(lease)
+            return index
     raise AssertionError
+
+
+def _name_on_machine(index: int) -> list[str]:
+    """torch numbers the cards that it may see from 0, and Slurm may give each job cards under the same numbers."""
+    visible = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.strip()]
+    return [os.environ.get("SLURM_JOB_ID", ""), visible[index] if index < len(visible) else str(index)]

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from gemtheory.data.examples import Examples, as_inputs
+from gemtheory.data.features import features_on
 from gemtheory.data.loading import shifted
 from gemtheory.data.nested import example_shapes, leaves
 from gemtheory.data.sampling import Sampler, Source
 from gemtheory.errors import InputError, first_line
 from gemtheory.learners.kinds import learner_for
-from gemtheory.learners.problem import Problem, seen_targets, trial_draws, trial_inputs, trial_targets
+from gemtheory.learners.problem import CPU, Problem, seen_targets, trial_draws, trial_inputs, trial_targets
 from gemtheory.learners.protocol import Learner
 from gemtheory.measuring.measurer import keeps_outputs
 from gemtheory.measuring.measures import Measures
@@ -22,6 +23,7 @@ from gemtheory.measuring.task_inference import MODEL_ERRORS
 from gemtheory.runner.devices import cores
 from gemtheory.runner.identity import job_for, manifest_of
 from gemtheory.runner.job import Job
+from gemtheory.runner.precision import without_tf32
 from gemtheory.runner.torch_settings import torch_settings
 from gemtheory.seeds import preserved_globals
 from gemtheory.sharing import shared, sharing
@@ -53,7 +55,7 @@ def prepare(
         shifts, metrics = tuple(study.test_shifts.values()), tuple(study.metrics.values())
         measures = Measures((), shifts, metrics, _probes(study.probes), study.keep_weights)
 
-        sampler = sampler or _opened(study.data)
+        sampler = sampler or _opened(study.data, device)
         loss = sampler.loss if study.loss is None else study.loss
         problem = Problem(sampler, loss, study.class_axis, study.runs_per_objective, device, width, ranks)
         learners = _learners(study, problem)
@@ -79,9 +81,12 @@ def prepare(
 
 
 @shared
-def _opened(source: Source) -> Sampler:
+def _opened(source: Source, device: torch.device) -> Sampler:
     """A backbone's features are worth every core. Other data may be drawn here, and must not depend on their number."""
-    with torch_settings(cores() if getattr(source, "backbone", None) else 1):
+    if not getattr(source, "backbone", None):
+        return source.open()
+    here = device if torch.cuda.is_available() else CPU  # a cluster may have cards that this machine lacks
+    with torch_settings(cores()), features_on(here), without_tf32(here):
         return source.open()
 
 

@@ -11,7 +11,7 @@ import time
 import uuid
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from types import CodeType
 from typing import Any
@@ -38,17 +38,22 @@ class _Pickler(cloudpickle.Pickler):
         )
 
 
-def pack(jobs: Mapping[str, Job]) -> tuple[str, np.ndarray]:
-    """A name and bytes. As an array, joblib maps the bytes into local workers and scatters them to Dask's.
+@dataclass(eq=False)
+class Parcel:
+    keys: set[str]  # of the jobs in it
+    name: str
+    content: np.ndarray  # bytes. As an array, joblib maps them into local workers
+    on_cluster: Any = None  # Dask's handle on them, once they are sent
 
-    The user's own modules go by value: a worker may lack their files, or hold a version from before an edit.
-    """
+
+def pack(jobs: Mapping[str, Job]) -> Parcel:
+    """The user's own modules go by value: a worker may lack their files, or hold a version from before an edit."""
     for sending in (sent_by_value, nullcontext):  # what cannot be copied, a worker may be able to import
         try:
             file = io.BytesIO()
             with sending():
                 _Pickler(file).dump(dict(jobs))
-            return uuid.uuid4().hex, np.frombuffer(file.getbuffer(), np.uint8)
+            return Parcel(set(jobs), uuid.uuid4().hex, np.frombuffer(file.getbuffer(), np.uint8))
         except (TypeError, RuntimeError, pickle.PicklingError) as error:
             problem = first_line(error)
     raise InputError(f"the study cannot be sent to workers ({problem}); run it with jobs=1")

@@ -10,7 +10,7 @@ import torch
 
 from gemtheory.errors import InputError
 from gemtheory.ranks import launched_ranks
-from gemtheory.runner import dispatch
+from gemtheory.runner.cluster import dask_client
 from gemtheory.runner.command import Command
 from gemtheory.runner.devices import chosen_device
 from gemtheory.runner.identity import sweep_definition
@@ -86,7 +86,7 @@ def run(  # type: ignore[misc]
         raise InputError("jobs and width must be at least 1, and part must be (i, k) with i from 1 to k")
     opened = Store(store)
     points: Mapping[str, Study] = study.studies if isinstance(study, Sweep) else {"": study}
-    with dispatch.dask_client(scheduler, use_active=jobs in (None, -1)) as client:
+    with dask_client(scheduler, use_active=jobs in (None, -1)) as client:
         chosen = chosen_device(device, remote=client is not None)
         ranks = launched_ranks(chosen.type)
         with sharing():

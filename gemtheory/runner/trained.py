@@ -18,6 +18,7 @@ from gemtheory.runner.devices import chosen_device, cores
 from gemtheory.runner.identity import is_reusable
 from gemtheory.runner.image_guard import guard_images
 from gemtheory.runner.job import Job
+from gemtheory.runner.measurement import measuring
 from gemtheory.runner.preparation import Prepared, prepare
 from gemtheory.runner.reuse import StoredRuns
 from gemtheory.runner.torch_settings import torch_settings
@@ -71,7 +72,7 @@ def rescore(study: Study, store: str | PathLike[str], shifts: Mapping[str, Any],
     for objective in runs.objectives:
         job = prepared.jobs[objective]
         needs = job.learner.needs
-        with preserved_globals(), torch_settings(cores() if needs.multithreaded else 1):
+        with preserved_globals(), torch_settings(cores() if needs.multithreaded else 1), measuring(chosen):
             for members, weights in _groups(runs[objective], needs.group if needs.together else 1, job):
                 group = job.group(members, chosen)
                 fit = job.learner.start(group)

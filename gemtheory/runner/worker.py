@@ -22,6 +22,10 @@ from gemtheory.ranks import ALONE, Ranks
 from gemtheory.runner import interrupts
 from gemtheory.runner.devices import leased
 from gemtheory.runner.job import Job
+from gemtheory.runner.measurement import final_arrays, measuring
+from gemtheory.runner.precision import Precision
+from gemtheory.runner.rehearsal import rehearse
+from gemtheory.runner.stray_tensors import bringing_strays, mixes_devices
 from gemtheory.runner.torch_settings import fastest_libraries, torch_settings
 from gemtheory.seeds import preserved_globals
 from gemtheory.store import archives
@@ -30,6 +34,7 @@ from gemtheory.usercode.ownership import users_frames
 
 HEARTBEAT_SECONDS = 0.5
 _ONE_AT_A_TIME = threading.RLock()  # the global generators are shared by a Dask worker's threads
+_WITH_STRAYS: set[str] = set()  # the keys of jobs that were found to hold tensors on the CPU
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +42,7 @@ class Assignment:
     key: str
     members: np.ndarray  # rows (draw, seed, order)
     runs_folder: Path
+    is_rehearsal: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class Resources:
     threads: int  # for jobs that can use several
     checkpoint_seconds: float
     default_dtype: torch.dtype  # the caller's
+    precision: Precision  # the caller's too
     own_process: bool = False  # whether this process was started only to train
 
 
@@ -76,10 +83,11 @@ def work(assignment: Assignment, job: Job, resources: Resources, ranks: Ranks = 
     with _ONE_AT_A_TIME, preserved_globals(), warnings.catch_warnings(record=True) as caught, settings:
         worker = _Worker(assignment, replace(resources, device=leased(resources.device)), ranks)
         report = Report(assignment)
-        with suppress(Stopped):
-            for outcome in worker.outcomes(job, assignment.members):
+        with suppress(Stopped), resources.precision.applied():
+            for outcome in worker.faults(job) if assignment.is_rehearsal else worker.outcomes(job, assignment.members):
                 report.outcomes.append(outcome)
-    worker.workspace.unmark(assignment.members)
+    if not assignment.is_rehearsal:
+        worker.workspace.unmark(assignment.members)
     report.messages = list(dict.fromkeys(str(warning.message) for warning in caught))
     return report
 
@@ -90,6 +98,12 @@ class _Worker:
         self.workspace = Workspace(assignment.runs_folder)
         self.members_done = 0
 
+    def faults(self, job: Job) -> list[Finished | Failed]:
+        """Of a rehearsal. A fault counts only if other runs have one too, as one run's own does not stop a study."""
+        members, size = self.assignment.members, 2 if job.learner.needs.together else 1
+        found = list(self.outcomes(job, members[:size]))
+        return list(self.outcomes(job, members[size:][-size:])) if found and len(members) > size else found
+
     def outcomes(self, job: Job, members: np.ndarray) -> Iterator[Finished | Failed]:
         """A group that runs out of memory, or one of whose members cannot be set up, goes on in halves."""
         learner, resources = job.learner, self.resources
@@ -99,33 +113,42 @@ class _Worker:
         if self.must_stop():
             raise Stopped
         self.mark(0.0)
-        watcher = None
+        watcher, parts = None, min(len(members), 2)
+        libraries = fastest_libraries(resources.device, resources.own_process and learner.needs.large_products)
         try:
-            with fastest_libraries(resources.device, resources.own_process and learner.needs.large_products):
+            with libraries, bringing_strays(resources.device, job.key in _WITH_STRAYS):
+                if self.assignment.is_rehearsal:
+                    rehearse(job, members, resources.device, self.ranks)
+                    return
                 watcher = _Watcher(self, job, members)
                 finished = watcher.train()
             self.members_done += len(members)
             yield finished
             return
         except Exception as error:
-            if self.ranks.size > 1:  # the other ranks cannot go on without this one
-                raise
             fallback, out_of_memory = learner.fallback(error), _is_out_of_memory(error)
-            if fallback is None and (len(members) == 1 or not (watcher is None or out_of_memory)):
+            if mixes_devices(error) and job.key not in _WITH_STRAYS:
+                _WITH_STRAYS.add(job.key)
+                parts = 1
+            elif self.ranks.size > 1:  # the other ranks cannot go on without this one
+                raise
+            elif fallback is None and (len(members) == 1 or not (watcher is None or out_of_memory)):
                 yield Failed(members, str(error) if isinstance(error, InputError) else _traceback(error))
                 return
-            if out_of_memory:
+            elif out_of_memory:
                 warnings.warn("out of memory; going on with narrower stacks", stacklevel=1)
         del watcher
         torch.cuda.empty_cache()
-        for half in np.array_split(members, min(len(members), 2)):
-            yield from self.outcomes(replace(job, learner=fallback or learner), half)
+        for part in np.array_split(members, parts):
+            yield from self.outcomes(replace(job, learner=fallback or learner), part)
 
     def must_stop(self) -> bool:
-        return self.ranks.from_first(bool(interrupts.received) or self.workspace.stop_requested)
+        # A rehearsal comes before its command holds the workspace.
+        is_requested = not self.assignment.is_rehearsal and self.workspace.stop_requested
+        return self.ranks.from_first(bool(interrupts.received) or is_requested)
 
     def mark(self, members_in_progress: float) -> None:
-        if self.ranks.rank == 0:
+        if self.ranks.rank == 0 and not self.assignment.is_rehearsal:
             members = self.assignment.members
             self.workspace.mark_running(members, (self.members_done + members_in_progress) / len(members))
 
@@ -145,22 +168,20 @@ class _Watcher:
     def train(self) -> Finished:
         self._resume()
         self.fit.train(self)
-        columns, arrays = self.measurer.final()
-        for name, values in self.fit.details().items():
-            (columns if values.ndim == 1 else arrays)[name] = values
-        if "features" in arrays:  # broken weights that the loss happens not to show still count as divergence
-            columns["train_loss"] = np.where(np.isnan(arrays["features"]).any(axis=1), np.nan, columns["train_loss"])
-        if self.job.measures.keep_weights:
-            arrays |= {f"weights.{name}": values for name, values in self.fit.weights().items()}
-        columns |= dict(zip(("draw", "seed", "order"), self.members.T, strict=True))
+        columns, arrays = final_arrays(self.fit, self.measurer)
         columns["seconds"] = np.full(len(self.members), (time.monotonic() - self.started) / len(self.members))
-        return Finished(self.members, columns, arrays, _origin(self.runs.device, self.worker.ranks.size))
+        origin = _origin(self.runs.device, self.worker.ranks.size)
+        if rounded := self.worker.resources.precision.described(self.runs.device):
+            origin = origin | {"precision": rounded}
+        return Finished(self.members, columns, arrays, origin)
 
     def after_epochs(self, count: int) -> None:
-        self.measurer.after_epochs(count)
+        with measuring(self.runs.device):
+            self.measurer.after_epochs(count)
 
     def validation_losses(self) -> np.ndarray:
-        return self.measurer.validation_losses()
+        with measuring(self.runs.device):
+            return self.measurer.validation_losses()
 
     def progress(self, share: float) -> None:
         worker, now = self.worker, time.monotonic()

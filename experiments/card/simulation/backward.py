@@ -12,7 +12,9 @@ from torch.autograd.graph import get_gradient_edge
 def engine_beside(real_engine: Callable[..., Any]) -> Callable[..., Any]:
     """What stands for `torch.autograd._engine_run_backward`. Hooks on tensors are not called."""
 
-    def run_backward(outputs: Any, gradients: Any, keep: bool, create: bool, inputs: Any, *rest: Any, **named: Any) -> Any:
+    def run_backward(
+        outputs: Any, gradients: Any, keep: bool, create: bool, inputs: Any, *rest: Any, **named: Any
+    ) -> Any:
         if not any(tensor.is_cuda for tensor in (*outputs, *inputs)):
             return real_engine(outputs, gradients, keep, create, inputs, *rest, **named)
         with torch.set_grad_enabled(create):
@@ -23,7 +25,9 @@ def engine_beside(real_engine: Callable[..., Any]) -> Callable[..., Any]:
     return run_backward
 
 
-def _propagate(outputs: Sequence[Tensor], gradients: Sequence[Tensor], accumulate: bool) -> dict[Any, dict[int, Tensor]]:
+def _propagate(
+    outputs: Sequence[Tensor], gradients: Sequence[Tensor], accumulate: bool
+) -> dict[Any, dict[int, Tensor]]:
     """The gradient at each input of each node."""
     arrived: dict[Any, dict[int, Tensor]] = {}
     latest_first: list[tuple[int, int, Any]] = []  # a node is made after all that it leads to

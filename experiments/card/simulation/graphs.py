@@ -40,7 +40,9 @@ class Graph:
         numbers = {id(tensor) for tensor in operands if not isinstance(tensor, CardTensor) and not tensor.ndim}
         arguments = mapped(lambda tensor: tensor.clone() if id(tensor) in numbers else tensor, arguments)
         writes = func._schema.is_mutable or "batch_norm" in func.__name__
-        before = [(tensor.numbers.untyped_storage(), tensor.numbers.untyped_storage().clone()) for tensor in on_card if writes]
+        before = [
+            (tensor.numbers.untyped_storage(), tensor.numbers.untyped_storage().clone()) for tensor in on_card if writes
+        ]
         results = kernels.compute(self.card, func, arguments, options)
         for storage, content in before:
             storage.copy_(content)

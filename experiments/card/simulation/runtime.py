@@ -80,6 +80,7 @@ def _cuda_functions(card: Card) -> dict[str, Any]:
         "get_device_name": lambda device=None: "simulated card",
         "get_device_properties": lambda device=None: SimpleNamespace(uuid="simulated"),
         "mem_get_info": lambda device=None: (card.free_bytes, card.free_bytes),
+        "memory_reserved": lambda device=None: 0,
         "empty_cache": lambda: None,
         "synchronize": lambda device=None: card.wait("synchronize", noticed=False),
         "set_sync_debug_mode": set_sync_debug_mode,

@@ -20,6 +20,7 @@ STACK_BYTES = {"cpu": 20 << 20, "cuda": 4 << 30}
 MAX_WIDTH = {"cpu": 256, "cuda": 2048}
 MEASURING_BYTES = {"cpu": 12 << 20, "cuda": 2 << 30}
 RESULT_BYTES = 128 << 20  # of one stack's data and per-example losses
+GRAPH_STEPS = 100  # a shorter run would not repay capturing a CUDA graph
 MULTITHREADED_FLOPS = 2e8
 ONEDNN_FLOPS = 2e5
 # Rough costs on one core, good enough to tell a second from a minute.
@@ -47,6 +48,7 @@ class Execution:
     step_seconds: float = 0.0  # roughly, of one network in a kernel
     only_tensors: bool = False  # whether the model does nothing but compute with tensors, so its layout may be changed
     channels_last: bool = False
+    graphed: bool = False  # whether a card replays a step's passes as a CUDA graph
 
 
 @dataclass(frozen=True)

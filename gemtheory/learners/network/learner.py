@@ -15,6 +15,7 @@ from gemtheory.data.run_group import RunGroup
 from gemtheory.data.sampling import Sampler
 from gemtheory.errors import InputError, first_line
 from gemtheory.learners.network import execution, stackability
+from gemtheory.learners.network.device_check import check_gradient
 from gemtheory.learners.network.execution import Execution, Workload
 from gemtheory.learners.network.kernel.expressions import Unsupported
 from gemtheory.learners.network.kernel.network import EVALUATION_BATCH, KernelFailed
@@ -66,6 +67,9 @@ class NetworkLearner(Learner):
             return replace(self, needs=replace(self.needs, large_products=False))
         return None
 
+    def check_device(self, runs: RunGroup) -> None:
+        check_gradient(self.setup, runs)
+
     def timed_seconds(self, problem: Problem) -> float | None:
         setup, work, device = self.setup, self.workload, problem.device
         if not work.steps:
@@ -80,7 +84,7 @@ class NetworkLearner(Learner):
             replace(setup, recipe=recipe), _trial_runs(setup, problem.sampler, setup.execution.width, device)
         )
         steps = training.steps(None)
-        list(islice(steps, 2))  # these choose kernels and allocate
+        list(islice(steps, 2))  # these choose kernels, allocate and capture
         start, count = time.perf_counter(), 0
         while time.perf_counter() - start < TIMED_SECONDS:
             next(steps)
@@ -170,8 +174,24 @@ def _choose_back_end(plain: Setup, work: Workload, problem: Problem) -> tuple[Se
     chosen, how, notices = _stack_or_plain(plain, work, problem, width)
     if no_kernel and not notices:
         how += f"; not in a kernel, as {no_kernel}"
+    if problem.device.type == "cuda" and problem.ranks == 1:
+        no_graph = _why_no_graph(plain, chosen, work)
+        chosen = replace(chosen, graphed=no_graph is None)
+        how += f"; not as a CUDA graph, as {no_graph}" if no_graph else "; as a CUDA graph"
     batch = execution.measuring_batch(work.anatomy, work.batch_size, chosen.width, problem.device)
     return replace(plain, execution=chosen, measuring_batch=batch), how, notices
+
+
+def _why_no_graph(plain: Setup, chosen: Execution, work: Workload) -> str | None:
+    if work.steps < execution.GRAPH_STEPS:
+        return "a run is too short to repay capturing"
+    if not (chosen.only_tensors and plain.traits.traceable):
+        return "the model or the objective needs Python at each step"
+    if not acts_by_element(plain.recipe.optimizer):
+        return "the optimiser may keep the gradients that it is given"
+    if work.anatomy.random_forward and work.micro_batches > 1 and not chosen.stacked:
+        return "each micro-batch seeds the model's noise afresh"
+    return None
 
 
 def _why_not_traced(setup: Setup, sampler: Sampler) -> str | None:

@@ -60,10 +60,11 @@ class Training(Fit):
     @cached_property
     def step(self) -> Step:
         setup, population, goal = self.setup, self.population, goal_of(self.setup, self.objective, self.runs)
+        graphed = setup.execution.graphed
         if isinstance(population, Plain):
-            return PlainStep(goal, population, may_fuse=setup.execution.only_tensors)
+            return PlainStep(goal, population, setup.execution.only_tensors, graphed)
         assert isinstance(population, Stacked)
-        return (StackedStep if isinstance(setup.recipe.optimizer, str) else StackedTorchStep)(goal, population)
+        return (StackedStep if isinstance(setup.recipe.optimizer, str) else StackedTorchStep)(goal, population, graphed)
 
     @cached_property
     def optimizer(self) -> Any:

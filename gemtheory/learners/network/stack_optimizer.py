@@ -50,18 +50,22 @@ class StackOptimizer:
         for name, value in self.state.items():
             value.copy_(torch.from_numpy(saved[name]))
 
-    def step(self, gradients: Gradients, lr: Any) -> None:
+    def prepared(self, gradients: Gradients) -> Gradients:
+        """Clipped, and laid out as `step` takes them."""
         present = clipped(gradients, self.recipe.clip_norm)
+        return [_laid_out_like(weight, present[i]) if i in present else None for i, weight in enumerate(self.weights)]
+
+    def step(self, gradients: Gradients, lr: float) -> None:
         for decay, group in self.groups.items():
-            used = [index for index in group if index in present]
+            used = [index for index in group if gradients[index] is not None]
             slots = {slot: [values[index] for index in used] for slot, values in self.slots.items()}
             if used:
-                self._update([self.weights[i] for i in used], [present[i] for i in used], slots, lr, decay)
+                self._update([self.weights[i] for i in used], [gradients[i] for i in used], slots, lr, decay)
 
     def _update(
-        self, weights: list[Tensor], gradients: list[Tensor], slots: dict[str, Any], lr: Any, decay: float
+        self, weights: list[Tensor], gradients: list[Any], slots: dict[str, Any], lr: float, decay: float
     ) -> None:
-        recipe, gradients = self.recipe, list(map(_laid_out_like, weights, gradients))
+        recipe = self.recipe
         options: dict[str, Any] = {"fused": True, "lr": lr, "weight_decay": decay, "maximize": False}
         if recipe.optimizer == "sgd":
             options |= {"momentum": recipe.momentum, "dampening": 0.0, "nesterov": recipe.nesterov}
@@ -70,39 +74,6 @@ class StackOptimizer:
             options |= {"beta1": recipe.betas[0], "beta2": recipe.betas[1], "eps": recipe.eps, "amsgrad": False}
             options["decoupled_weight_decay"] = recipe.optimizer == "adamw"
             adam(weights, gradients, slots["first"], slots["second"], [], slots["steps"], **options)
-
-
-class TraceableOptimizer(StackOptimizer):
-    """The same updates as plain tensor operations, which a compiler fuses with the gradients. `lr` is a tensor."""
-
-    def _as_updated(self, weight: Tensor) -> Tensor:
-        return weight
-
-    def _update(
-        self, weights: list[Tensor], gradients: list[Tensor], slots: dict[str, Any], lr: Any, decay: float
-    ) -> None:
-        recipe, (beta1, beta2), steps = self.recipe, self.recipe.betas, slots["steps"][0].add_(1).double()
-        for count in slots["steps"][1:]:  # kept up, so that an uncompiled run can take over a checkpoint
-            count.add_(1)
-        # Stacked, so that they are computed once and not for every element.
-        scalars = torch.stack(
-            [lr * (1 - beta2**steps).sqrt() / (1 - beta1**steps), recipe.eps * (1 - beta2**steps).sqrt(), lr]
-        )
-        step_size, eps, lr = scalars.to(weights[0].dtype)
-        for index, (weight, gradient) in enumerate(zip(weights, gradients, strict=True)):
-            if decay and recipe.optimizer == "adamw":
-                weight.mul_(1 - lr * decay)
-            elif decay:
-                gradient = gradient + decay * weight
-            if recipe.optimizer != "sgd":
-                first = slots["first"][index].mul_(beta1).add_((1 - beta1) * gradient)
-                second = slots["second"][index].mul_(beta2).add_((1 - beta2) * gradient * gradient)
-                weight.sub_(step_size * first / (second.sqrt() + eps))
-            elif recipe.momentum:
-                velocity = slots["first"][index].mul_(recipe.momentum).add_(gradient)
-                weight.sub_(lr * (gradient + recipe.momentum * velocity if recipe.nesterov else velocity))
-            else:
-                weight.sub_(lr * gradient)
 
 
 def clipped(gradients: Gradients, limit: float | None) -> dict[int, Tensor]:

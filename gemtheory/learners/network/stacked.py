@@ -1,6 +1,5 @@
 """The stacked back end: R copies of one module, run as one batched model."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,6 +29,8 @@ class Stacked(Population):
         with torch.no_grad():
             self._state = {name: _stack([state[name] for state in states], device) for name in states[0]}
         self.trained = {name: self._state[name].requires_grad_() for name, v in states[0].items() if v.requires_grad}
+        self._slots = _slots_of(self.module)
+        self._dropout_tables: dict[Any, Tensor] = {}
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -37,8 +38,9 @@ class Stacked(Population):
 
     def __call__(self, inputs: Any, keys: Keys | None = None) -> Tensor:
         def member(state: dict[str, Tensor], own: Any, key: Tensor | None) -> Tensor:
-            with MemberOps(key):
-                return logits_in(torch.func.functional_call(self.module, state, *as_arguments(own)))
+            with MemberOps(key, self._dropout_tables):
+                filled = {slot: state[name] for slot, name in self._slots.items()}
+                return logits_in(torch.func.functional_call(self.module, filled, *as_arguments(own), tie_weights=False))
 
         shared = len(leaves(inputs)[0]) < self.size
         if shared:
@@ -54,12 +56,19 @@ class Stacked(Population):
             total = [_added(before, more) for before, more in zip(total, part, strict=True)]
         return total
 
-    def holding(self, tensors: Sequence[Tensor]) -> "Stacked":
-        """The same stack with other tensors as its state, for tracing."""
-        twin = copy.copy(self)
-        twin._state = {name: tensor.detach() for name, tensor in zip(self._state, tensors, strict=True)}
-        twin.trained = {name: twin._state[name].requires_grad_() for name in self.trained}
-        return twin
+
+def _slots_of(module: nn.Module) -> dict[str, str]:
+    """For each attribute that holds a parameter or buffer, the name of that tensor in the module's state.
+
+    Each is listed once: torch would swap the attributes of a layer that is used twice two times, and not restore them.
+    """
+    names = {id(tensor): name for name, tensor in state_of(module).items()}
+    return {
+        slot: names[id(tensor)]
+        for prefix, part in module.named_modules()
+        for listed in (part.named_parameters, part.named_buffers)
+        for slot, tensor in listed(prefix, recurse=False, remove_duplicate=False)
+    }
 
 
 def _added(first: Tensor | None, second: Tensor | None) -> Tensor | None:

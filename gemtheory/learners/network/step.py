@@ -13,14 +13,16 @@ from torch import Tensor, nn
 from gemtheory.data.nested import map_leaves
 from gemtheory.errors import InputError
 from gemtheory.learners.network.feed import Part
+from gemtheory.learners.network.graphs import Graphs
 from gemtheory.learners.network.plain import Plain
 from gemtheory.learners.network.population import Population
 from gemtheory.learners.network.stack_optimizer import StackOptimizer, clipped
-from gemtheory.learners.network.stacked import Stacked
+from gemtheory.learners.network.stacked import Gradients, Stacked
 from gemtheory.learners.network.torch_optimizer import TorchOptimizer
 from gemtheory.losses import at_least_float32
 from gemtheory.measuring.tasks import Task
 from gemtheory.ranks import Ranks
+from gemtheory.seeds import seed_globals
 from gemtheory.study.objectives import Batch, Objective
 from gemtheory.study.recipe import Recipe
 
@@ -80,24 +82,38 @@ class Goal:
 
 
 class Step(ABC):
+    """The forward and backward passes, which a card may replay as a graph, and then the optimiser's update."""
+
     optimizer: Any  # with `snapshot` and `restore`
+
+    def __init__(self, goal: Goal, population: Population, graphed: bool) -> None:
+        self.goal = goal
+        self.graphs = Graphs(population.device, list(population.state.values())) if graphed else None
 
     @abstractmethod
     def take(self, parts: Sequence[Part], progress: Tensor, lr: Any) -> None: ...
 
+    @abstractmethod
+    def _passes(self, parts: Sequence[Part], progress: Tensor) -> Gradients:
+        """Each weight's gradient, ready for the optimiser."""
+
+    def _gradients(self, parts: Sequence[Part], progress: Tensor) -> Gradients:
+        return self.graphs.run(self._passes, parts, progress) if self.graphs else self._passes(parts, progress)
+
 
 class PlainStep(Step):
-    def __init__(self, goal: Goal, population: Plain, may_fuse: bool) -> None:
-        self.goal, self.population, recipe = goal, population, goal.recipe
+    def __init__(self, goal: Goal, population: Plain, may_fuse: bool, graphed: bool) -> None:
+        super().__init__(goal, population, graphed)
+        self.population, recipe = population, goal.recipe
         self.weights = dict(population.module.named_parameters())
         is_ordinary = all(weight.is_contiguous() and weight.is_floating_point() for weight in self.weights.values())
         options = {"fused": True} if may_fuse and is_ordinary and recipe.optimizer in ("adam", "adamw") else {}
         self.optimizer = TorchOptimizer(recipe, population.module, self.weights, **options)
 
     def take(self, parts: Sequence[Part], progress: Tensor, lr: Any) -> None:
-        self.optimizer.step(partial(self._compute_gradients, parts, progress), lr)
+        self.optimizer.step(partial(self._replay if self.graphs else self._backward, parts, progress), lr)
 
-    def _compute_gradients(self, parts: Sequence[Part], progress: Tensor) -> Tensor:
+    def _backward(self, parts: Sequence[Part], progress: Tensor) -> Tensor:
         recipe, weights = self.goal.recipe, self.weights.values()
         value = self.population.backward(self.goal.totals(self.population, parts, progress))
         if isinstance(recipe.optimizer, str):  # Adam takes no sparse gradients
@@ -108,35 +124,53 @@ class PlainStep(Step):
             nn.utils.clip_grad_norm_(weights, recipe.clip_norm)
         return value
 
+    def _replay(self, parts: Sequence[Part], progress: Tensor) -> None:
+        # A capture may not seed the card's generator, but a replay starts from wherever that stands.
+        seed_globals(parts[0].keys.host[0])
+        unseeded = [part._replace(keys=None) for part in parts]  # type: ignore[arg-type]
+        for weight, gradient in zip(self.weights.values(), self._gradients(unseeded, progress), strict=True):
+            weight.grad = gradient
+
+    def _passes(self, parts: Sequence[Part], progress: Tensor) -> Gradients:
+        for weight in self.weights.values():
+            weight.grad = None
+        self._backward(parts, progress)
+        return [weight.grad for weight in self.weights.values()]
+
 
 class StackedStep(Step):
     """With SGD, Adam or AdamW."""
 
-    optimizer_type = StackOptimizer
-
-    def __init__(self, goal: Goal, population: Stacked) -> None:
-        self.goal, self.population = goal, population
-        self.optimizer = self.optimizer_type(goal.recipe, population)
+    def __init__(self, goal: Goal, population: Stacked, graphed: bool) -> None:
+        super().__init__(goal, population, graphed)
+        self.population, self.optimizer = population, StackOptimizer(goal.recipe, population)
 
     def take(self, parts: Sequence[Part], progress: Tensor, lr: Any) -> None:
-        self.optimizer.step(self.population.gradients(self.goal.totals(self.population, parts, progress)), lr)
+        self.optimizer.step(self._gradients(parts, progress), lr)
+
+    def _passes(self, parts: Sequence[Part], progress: Tensor) -> Gradients:
+        return self.optimizer.prepared(self.population.gradients(self.goal.totals(self.population, parts, progress)))
 
 
 class StackedTorchStep(Step):
     """With another of torch's optimisers that acts element by element."""
 
-    def __init__(self, goal: Goal, population: Stacked) -> None:
-        self.goal, self.population = goal, population
+    def __init__(self, goal: Goal, population: Stacked, graphed: bool) -> None:
+        super().__init__(goal, population, graphed)
+        self.population = population
         self.optimizer = TorchOptimizer(goal.recipe, population.module, population.trained)
 
     def take(self, parts: Sequence[Part], progress: Tensor, lr: Any) -> None:
-        self.optimizer.step(partial(self._compute_gradients, parts, progress), lr)
+        self.optimizer.step(partial(self._set_gradients, parts, progress), lr)
 
-    def _compute_gradients(self, parts: Sequence[Part], progress: Tensor) -> None:
+    def _set_gradients(self, parts: Sequence[Part], progress: Tensor) -> None:
+        for weight, gradient in zip(self.population.trained.values(), self._gradients(parts, progress), strict=True):
+            weight.grad = gradient
+
+    def _passes(self, parts: Sequence[Part], progress: Tensor) -> Gradients:
         gradients = self.population.gradients(self.goal.totals(self.population, parts, progress))
-        weights = list(self.population.trained.values())
-        for index, gradient in clipped(gradients, self.goal.recipe.clip_norm).items():
-            weights[index].grad = gradient.contiguous()
+        present = clipped(gradients, self.goal.recipe.clip_norm)
+        return [present[index].contiguous() if index in present else None for index in range(len(gradients))]
 
 
 def class_weights_of(recipe: Recipe, task: Task, targets: np.ndarray, rows: np.ndarray) -> np.ndarray | None:

@@ -29,9 +29,13 @@ def shared(function: Function) -> Function:
         results = _RESULTS.get()
         if results is None:
             return function(*arguments)
-        key = (function, *((value,) if isinstance(value, int | float | str) else id(value) for value in arguments))
+        key = (function, *map(_identity, arguments))
         if key not in results:
             results[key] = function(*arguments), arguments  # holding the arguments keeps their ids from being reused
         return results[key][0]
 
     return cast(Function, remembering)
+
+
+def _identity(value: Any) -> Any:
+    return (type(value), value) if isinstance(value, int | float | str) else id(value)

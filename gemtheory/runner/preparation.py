@@ -1,6 +1,5 @@
 """Everything that is checked and decided before the first run trains."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -149,17 +148,19 @@ def _own_epochs(measured: tuple[int, ...], last: int | None) -> tuple[int, ...]:
     return measured if last is None else tuple(dict.fromkeys(min(epoch, last) for epoch in measured))
 
 
-def _overlap(sampler: Sampler) -> Iterator[str]:
+@shared
+def _overlap(sampler: Sampler) -> list[str]:
     train, test = trial_draws(sampler)[0]
     pools = [train.examples, test.examples]
     if all(pool.in_memory and sum(part.nbytes for part in leaves(pool.inputs)) < OVERLAP_CHECK_BYTES for pool in pools):
         # A table's two samples may be rows of one array.
         seen = _row_hashes(train.examples)[train.rows if train.examples is test.examples else slice(None)]
         if overlap := int(np.isin(_row_hashes(test.examples)[test.rows], seen).sum()):
-            yield (
+            return [
                 f"The training and test sets overlap: {overlap:,} of the {len(test.rows):,} test examples are also "
                 "training examples. Unless examples repeat by nature, this understates Γ."
-            )
+            ]
+    return []
 
 
 @shared

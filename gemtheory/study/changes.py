@@ -2,14 +2,16 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from gemtheory import models
 from gemtheory.errors import InputError, first_line, unknown
 from gemtheory.settings import check_keywords
+from gemtheory.sharing import shared
 from gemtheory.study.method import RECIPE_SETTINGS, Method, as_method, is_estimator
 from gemtheory.study.objectives import FromFunction
 from gemtheory.study.study import Study
@@ -28,12 +30,24 @@ def changed(target: Any, changes: Mapping[str, Any], where: str = "") -> Any:
     current |= direct
     for name in sorted(nested):  # the model comes before the arms, which may start from it
         if isinstance(target, Study) and name == "model":
-            current[name] = changed_model(current[name], nested[name])
+            current[name] = _changed_once(changed_model, current[name], *chain(*nested[name].items()))
+        elif isinstance(target, Study) and name == "data":
+            current[name] = _changed_once(_changed_data, current[name], *chain(*nested[name].items()))
         elif isinstance(target, Study) and name == "objectives":
             current[name] = _changed_arms(current[name], nested[name], current["model"])
         else:
             current[name] = changed(current[name], nested[name], f"{where}{name}.")
     return current if isinstance(target, Mapping) else replace(target, **{k: current[k] for k in (*direct, *nested)})
+
+
+@shared
+def _changed_once(change: Callable[..., Any], target: Any, *paths_and_values: Any) -> Any:
+    """Points that change their data or model alike get one object, which is then opened and checked once."""
+    return change(target, dict(zip(paths_and_values[::2], paths_and_values[1::2], strict=True)))
+
+
+def _changed_data(source: Any, changes: Mapping[str, Any]) -> Any:
+    return changed(source, changes, "data.")
 
 
 def changed_model(model: Any, changes: Mapping[str, Any]) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from gemtheory.errors import InputError, first_line
 
@@ -100,16 +101,18 @@ def is_blank(cells: pd.Series) -> pd.Series:
     """Which cells hold no value. A NaN that is written out is a value."""
     if pd.api.types.is_numeric_dtype(cells):
         return cells.isna()
-    return cells.isna() | cells.astype(str).str.casefold().isin(NO_VALUE)
+    return cells.isna() | cells.astype(str).str.lower().isin(NO_VALUE)
 
 
 def refuse_summaries(cells: pd.DataFrame, only_at_end: bool = False) -> None:
     """Raises if a row starts with a word such as "Total" that does not also label rows further up."""
+    if only_at_end:  # a word further up makes no difference then
+        cells = cells.iloc[-3:]
     text = cells.fillna("").to_numpy()
     first = pd.Series(text[np.arange(len(text)), (text != "").argmax(axis=1)], cells.index, dtype=str)
     suspects = first[first.str.fullmatch(rf"({SUMMARY_WORD}) ?:?", case=False)]
     for line, word in suspects.drop_duplicates().items():
-        if line in first.index[-3:] or ((first == word).sum() == 1 and not only_at_end):
+        if line in first.index[-3:] or (first == word).sum() == 1:
             raise InputError(f"{place(cells, line)} starts with {word!r}, so it looks like a summary; remove it")
 
 
@@ -141,7 +144,7 @@ def to_numbers(cells: pd.Series, mark: str) -> tuple[pd.Series, pd.Series]:
     text = cells.astype(str).where(~is_blank(cells), "nan")
     plain = text.str.fullmatch(PLAIN_NUMBER).to_numpy(bool) & (mark == ".")
     values, unreadable = np.empty(len(text)), np.zeros(len(text), bool)
-    values[plain] = text[plain].to_numpy(object).astype(float)
+    values[plain] = pa.array(text[plain], pa.string()).cast(pa.float64())
     codes, spellings = pd.factorize(text[~plain])
     numbers = [_number(cell, mark) for cell in spellings]
     values[~plain] = np.array(numbers, float)[codes]

@@ -8,6 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_diabetes
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -200,7 +201,7 @@ def test_targets_are_classes_or_amounts(targets, task, classes):
     ],
 )
 def test_a_file_reads_like_its_frame(name, write):
-    frame = messy().assign(smoker=lambda frame: frame["smoker"].map({True: "yes", False: "no"}))
+    frame = messy()
     write(frame, name)
     ours, expected = (samples(gt.data.Table(source, "outcome", groups="patient")) for source in (name, frame))
     np.testing.assert_array_equal(ours[2].source_rows, expected[2].source_rows)
@@ -327,6 +328,7 @@ def test_copies_of_the_target_and_of_rows_are_noted():
 
     assert notices(messy()) == notices(messy()[["visits", "smoker", "outcome"]]) == ""
     assert "'code' says the same as the target" in notices(messy().assign(code=lambda frame: frame["outcome"] == "ill"))
+    assert "'Lund' and 'lund'" in notices(with_cell("town", "lund")(messy()))
     assert "30 rows repeat" in notices(pd.concat([messy(), messy()[:30]]))
 
 
@@ -342,3 +344,12 @@ def test_a_regression_gives_the_losses_of_a_plain_fit_in_the_units_asked_for():
         train, test = frame.drop(index=rows), frame.loc[rows]
         fit = LinearRegression().fit(train.iloc[:, :-1], train["target"])
         assert loss == pytest.approx(np.mean((fit.predict(test.iloc[:, :-1]) - test["target"]) ** 2), rel=1e-4)
+
+
+def test_text_is_the_tf_idf_of_the_training_rows():
+    frame = messy()[["note", "outcome"]]
+    frame["note"] += [f" word{row % 90}" for row in range(120)]
+    train, _, test = samples(gt.data.Table(frame, "outcome", validation=10))
+    expected = TfidfVectorizer().fit(frame["note"][train.source_rows]).transform(frame["note"][test.source_rows])
+    assert expected.shape[1] < 96 and not test.examples.inputs[:, expected.shape[1] :].any()
+    np.testing.assert_allclose(test.examples.inputs[:, : expected.shape[1]], expected.toarray(), atol=1e-6)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_matrix
 from sklearn import config_context
 from sklearn.base import clone
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -37,7 +38,8 @@ class StandardPreprocessing:
         codes = [pd.factorize(column, sort=True)[0] for _, column in columns("category").items()]
         self.categories = np.column_stack(codes) if codes else None
         self.category_widths = [min(len(np.unique(column)), MAX_CATEGORIES) for column in codes]
-        self.texts = [column.fillna("").to_numpy(object) for _, column in columns("text").items()]
+        # Counting a row's words learns nothing from other rows, so it is done once for all draws.
+        self.word_counts = [_word_counts(column) for _, column in columns("text").items()]
 
     def __call__(self, train: np.ndarray, others: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The inputs of the rows `train`, followed by those of the rows `others`."""
@@ -51,7 +53,7 @@ class StandardPreprocessing:
                     encoder.set_params(max_categories=MAX_CATEGORIES)
                 encoded = encoder.fit(self.categories[train]).transform(self.categories[rows])
                 blocks.append(_padded(encoded, sum(self.category_widths)))
-            blocks += [_words(text, train, rows) for text in self.texts]
+            blocks += [_words(counts, train, rows) for counts in self.word_counts]
         return np.hstack(blocks, dtype=np.float32)
 
     def _numbers(self, values: np.ndarray, fitted_rows: int) -> list[np.ndarray]:
@@ -67,12 +69,22 @@ class StandardPreprocessing:
         return [scaled * varies, marks & marks[:fitted_rows].any(axis=0)]
 
 
-def _words(text: np.ndarray, train: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _word_counts(text: pd.Series) -> Any:
+    """A sparse matrix [rows, words], with the words in alphabetical order."""
     try:
-        vectoriser = TfidfVectorizer(max_features=MAX_WORDS, dtype=np.float32).fit(text[train])
-    except ValueError:  # the training rows hold no word
+        return CountVectorizer(dtype=np.float32).fit_transform(text.fillna("").to_numpy(object))
+    except ValueError:  # there is no word
+        return csr_matrix((len(text), 1), dtype=np.float32)
+
+
+def _words(counts: Any, train: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """TF-IDF of the training rows' commonest words."""
+    totals = np.asarray(counts[train].sum(axis=0)).ravel()
+    commonest = np.argsort(-totals, kind="stable")[: min(MAX_WORDS, np.count_nonzero(totals))]
+    if not len(commonest):
         return np.zeros((len(rows), MAX_WORDS))
-    return _padded(vectoriser.transform(text[rows]).toarray(), MAX_WORDS)
+    kept = counts[:, np.sort(commonest)]
+    return _padded(TfidfTransformer().fit(kept[train]).transform(kept[rows]).toarray(), MAX_WORDS)
 
 
 class OwnPreprocessing:

@@ -32,11 +32,13 @@ STATED_KINDS: dict[str, Kind] = {"categorical": "category", "numeric": "number",
 STATED_ROLES = ("drop", *STATED_KINDS)
 TASK_OF_KIND: dict[Kind | None, str] = {"category": "classification", "number": "regression"}
 BLANKS = (*NO_VALUE, "nan", "?", "-", "–", "—", ".", "#div/0!", "#num!", "#value!", "#ref!")
+TEXT = pd.StringDtype("pyarrow")  # its patterns and comparisons run many times faster than Python's
+TRUTH = {"false": 0.0, "true": 1.0}
 NUMBER_LIKE = "'?[-+−]?([.,]?[0-9][0-9.,'’ ]*([eE][-+]?[0-9]+)?%?|inf|Inf|Infinity|∞)"
 ID_NAME = r"(?i:(.*[_ .-])?(id|uuid|index|idx))|.*[a-z](Id|ID)"
 FEW_VALUES = 10  # a column of "1", "2" and "3+" holds categories, not numbers with a slip
 MOST_CLASSES_GUESSED = 20
-WORDS_OF_A_TEXT = 3
+WORDS_OF_A_TEXT, SAMPLE_OF_TEXT = 3, 10_000
 ROWS_TO_JUDGE = 20  # fewer values may all differ by chance
 
 
@@ -137,15 +139,15 @@ def _typed_table(
     if not columns:
         raise InputError("the table has no column besides the target to predict it from")
 
-    cells = {column.name: _tidied(column) for column in [*columns, target_cells]}
+    cells = {column.name: _truths_as_numbers(_tidied(column)) for column in columns}
+    cells[target_cells.name] = _tidied(target_cells)
     kinds: dict[Any, Kind] = {name: kind for role, kind in STATED_KINDS.items() for name in named[role]}
     for column in [*columns, target_cells]:
         if isinstance(column.dtype, pd.CategoricalDtype):
             kinds.setdefault(column.name, "category")
     numeric = [name for name in cells if kinds.get(name, "number") == "number" and _holds_numbers(cells[name])]
     numeric += [name for name in named["numeric"] if name in cells and not _holds_dates(cells[name])]
-    written = [pd.Series(cells[name].dropna().drop_duplicates()) for name in numeric if cells[name].dtype == object]
-    mark = decimal or decimal_mark([_number_like(text) for text in written], "set decimal to '.' or ','")
+    mark = decimal or _decimal_mark([cells[name].dropna() for name in numeric if cells[name].dtype == TEXT])
 
     features = {}
     for column in columns:
@@ -224,7 +226,7 @@ def _is_time(column: pd.Series) -> bool:
 
 
 def _tidied(column: pd.Series) -> pd.Series:
-    """Floats, with times in days; or text without spaces at its ends. What is missing is NaN."""
+    """Floats, with times in days; or text without spaces at its ends. What is missing is NaN or NA."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     column = column.infer_objects()
@@ -239,30 +241,40 @@ def _tidied(column: pd.Series) -> pd.Series:
     kinds_of_cell = set(map(type, column.to_numpy(object))) if not isinstance(column.dtype, pd.StringDtype) else set()
     if any(issubclass(kind, complex | bytes | tuple) or kind.__hash__ is None for kind in kinds_of_cell):
         raise InputError(f"the column {column.name!r} holds neither numbers nor text; leave it out with drop")
-    codes, spellings = pd.factorize(column.astype(str).where(column.notna(), ""))
-    text = pd.Series(spellings).str.normalize("NFKC").str.strip()
-    tidy = text.astype(object).where(~text.str.casefold().isin(BLANKS), np.nan)
-    return pd.Series(tidy.to_numpy()[codes], column.index, object, column.name)
+    text = column.astype(TEXT)
+    if text.str.contains("[^ -~]").any():
+        text = text.str.normalize("NFKC").astype(TEXT)
+    text = text.str.strip()
+    return text.mask(text.str.lower().isin(BLANKS))
+
+
+def _truths_as_numbers(cells: pd.Series) -> pd.Series:
+    """A file, or a column with blanks, holds booleans as text."""
+    if cells.dtype != TEXT or not all(cells.dropna().iloc[:ROWS_TO_JUDGE].str.lower().isin(TRUTH)):
+        return cells
+    values = _as_text(cells.str.lower()).map(TRUTH).astype(float)
+    return values if values.count() == cells.count() else cells
 
 
 def _holds_dates(cells: pd.Series) -> bool:
-    return cells.dtype == object and looks_like_dates(cells.dropna())
+    return cells.dtype == TEXT and looks_like_dates(cells.dropna())
 
 
 def _holds_numbers(cells: pd.Series) -> bool:
-    if cells.dtype != object:
+    if cells.dtype != TEXT:
         return True
     if _holds_dates(cells):
         return False
-    counts = cells.value_counts(sort=False)
-    like = _plain_amounts(counts.index.to_series()).str.fullmatch(NUMBER_LIKE).to_numpy(bool)
-    mostly = counts[like].sum() > counts.sum() / 2 and len(counts) > min(FEW_VALUES, counts.sum() / 2)
-    return bool(like.all() or mostly)
+    text = cells.dropna()
+    like = len(_number_like(text))
+    return like == len(text) or (like > len(text) / 2 and text.nunique() > min(FEW_VALUES, len(text) / 2))
 
 
 def _plain_amounts(text: pd.Series) -> pd.Series:
     """Without currency signs, and with a leading minus for an accountant's "(1.50)" and "1.50-"."""
-    text = text.astype("string[pyarrow]").str.replace(r"\s?[$€£¥]\s?", "", regex=True)  # Arrow's patterns are faster
+    if not text.str.contains(r"[$€£¥(]|-$").any():
+        return text
+    text = text.str.replace(r"\s?[$€£¥]\s?", "", regex=True)
     return text.str.replace(r"^\(([0-9., ]+)\)$", r"-\1", regex=True).str.replace(r"^([0-9., ]+)-$", r"-\1", regex=True)
 
 
@@ -271,19 +283,26 @@ def _number_like(text: pd.Series) -> pd.Series:
     return plain[plain.str.fullmatch(NUMBER_LIKE).to_numpy(bool)]
 
 
+def _decimal_mark(written: Sequence[pd.Series]) -> str:
+    if not any(text.str.contains(",").any() for text in written):
+        return "."
+    return decimal_mark([_number_like(text) for text in written], "set decimal to '.' or ','")
+
+
 def _numbers(cells: pd.Series, mark: str, checked: bool) -> pd.Series:
-    values, unreadable = to_numbers(_plain_amounts(cells) if cells.dtype == object else cells, mark)
+    values, unreadable = to_numbers(_plain_amounts(cells) if cells.dtype == TEXT else cells, mark)
     faulty = unreadable if len(unreadable) else cells[np.isinf(values)]
     if len(faulty) and checked:
         raise InputError(
             f"{place(cells, faulty.index[0])}: {cells.name!r} is {str(faulty.iloc[0])!r:.40}, but otherwise holds "
             f"finite numbers; correct or empty that cell, or list the column in categorical or in drop"
         )
-    return cells if len(unreadable) else values.rename(cells.name)
+    return _as_text(cells) if len(unreadable) else values.rename(cells.name)
 
 
 def _as_text(cells: pd.Series) -> pd.Series:
-    return cells if cells.dtype == object else cells.astype(str).astype(object).where(cells.notna(), np.nan)
+    """Python's strings and NaN, which is what scikit-learn takes."""
+    return pd.Series(cells.astype(TEXT).to_numpy(object, na_value=np.nan), cells.index, object, cells.name)
 
 
 def _kind(values: pd.Series) -> Kind:
@@ -291,7 +310,11 @@ def _kind(values: pd.Series) -> Kind:
         return "number"
     present = values.dropna()
     varied = present.nunique() > max(len(present) / 2, FEW_VALUES)
-    return "text" if varied and present.str.split().str.len().mean() >= WORDS_OF_A_TEXT else "category"
+    return (
+        "text"
+        if varied and present.iloc[:SAMPLE_OF_TEXT].str.split().str.len().mean() >= WORDS_OF_A_TEXT
+        else "category"
+    )
 
 
 def _refuse_identifiers(values: pd.Series, kind: Kind) -> None:
@@ -314,10 +337,10 @@ def _refuse_identifiers(values: pd.Series, kind: Kind) -> None:
 def _labels(column: pd.Series) -> pd.Series:
     """As a label, "None" or "-" is more likely a class than a blank."""
     tidied = _tidied(column)
-    if tidied.dtype != object:
+    if tidied.dtype != TEXT:
         return tidied
     text = column.astype(str).str.strip().astype(object)
-    labels = tidied.where(~(column.notna() & text.str.casefold().isin(("none", "-"))), text)
+    labels = _as_text(tidied).where(~(column.notna() & text.str.casefold().isin(("none", "-"))), text)
     spellings: dict[str, str] = {}
     for label in labels.dropna().unique():
         if spellings.setdefault(label.casefold(), label) != label:

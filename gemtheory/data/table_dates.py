@@ -18,7 +18,7 @@ ROWS_TO_JUDGE = 20
 
 def looks_like_dates(text: pd.Series) -> bool:
     """Whether most of the first values of a column without blanks are dates."""
-    return bool(text.iloc[:ROWS_TO_JUDGE].str.fullmatch(f"{YEAR_LAST}|{CLEAR_DATE}").mean() > 0.5)
+    return bool(text.iloc[:ROWS_TO_JUDGE].astype(object).str.fullmatch(f"{YEAR_LAST}|{CLEAR_DATE}").mean() > 0.5)
 
 
 def read_dates(cells: pd.Series) -> pd.Series | None:

@@ -23,7 +23,16 @@ def column_notices(table: TypedTable) -> list[str]:
         elif kind == "category" and counts[name] > MAX_CATEGORIES:
             rarer = f"All but the {MAX_CATEGORIES - 1} commonest share one input."
             notices.append(f"{name!r} has {counts[name]:,} categories. {rarer}")
+        if kind == "category" and (alike := _alike_but_for_case(table.features[name])):
+            notices.append(f"{name!r} has {alike[0]!r} and {alike[1]!r}, which count as different categories.")
     return [*notices, *_copies_of_the_target(table, counts), *_copies_of_rows(table, counts)]
+
+
+def _alike_but_for_case(column: pd.Series) -> list[str]:
+    spellings = pd.Series(column.dropna().unique(), dtype=object)
+    folded = spellings.map(str.casefold)
+    repeated = folded[folded.duplicated()]
+    return list(spellings[folded == repeated.iloc[0]]) if len(repeated) else []
 
 
 def _copies_of_the_target(table: TypedTable, counts: dict[object, int]) -> Iterator[str]:

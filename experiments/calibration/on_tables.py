@@ -14,6 +14,7 @@ import gemtheory as gt
 from experiments.calibration import observations
 from experiments.calibration.observations import Observation
 from experiments.calibration.tally import tally
+from gemtheory.rows import Rows
 
 STUDIES, FRESH_DRAWS, FEATURES = 400, 40_000, 4
 ARMS = {"erm": FEATURES, "fewer": FEATURES - 1}  # the features that each uses
@@ -44,6 +45,9 @@ PLANS = {
     "6 × 5 folds": Plan("folds", 120, 30, 30, pool=150, resplit=True, folds=5),
     "10 × 10 folds": Plan("folds", 135, 15, 100, pool=150, resplit=True, folds=10),
     "repeated splits": Plan("folds", 105, 45, 30, pool=150, resplit=True),
+    "small training sets, 10 splits": Plan("small splits", 30, 200, 10, pool=800, resplit=True),
+    "small training sets, 30 splits": Plan("small splits", 60, 150, 30, pool=500, resplit=True),
+    "small training sets, 100 splits": Plan("small splits", 40, 400, 100, pool=800, resplit=True),
     "15 shared groups": Plan("groups", 20, 15, 10, rows=8),
     "40 shared groups": Plan("groups", 20, 40, 30, rows=8),
     "10% of a pool of groups": Plan("groups", 20, 40, 30, pool=200, rows=8),
@@ -84,13 +88,16 @@ def study(learner: str, plan: Plan, rng: np.random.Generator) -> gt.Runs:
     if plan.folds:
         repeats = orders[: plan.draws // plan.folds]
         orders = np.stack([np.roll(order, fold * plan.test) for order in repeats for fold in range(plan.folds)])
+    tested = orders[:, plan.train : plan.train + plan.test]
     if plan.resplit:
-        test = pool[orders[:, plan.train :]]
+        test = pool[tested]
     runs = runs_of(learner, pool[orders[:, : plan.train]], test, not plan.resplit)
     design = replace(runs.design, sampling="resplit" if plan.resplit else "pool", folds=plan.folds)
     design = replace(design, n=plan.train * plan.rows, pool_size=plan.pool * plan.rows)
     if plan.rows > 1:
         design = replace(design, train_groups=plan.train, pool_groups=plan.pool)
+    elif plan.resplit:
+        runs = replace(runs, arrays={**runs.arrays, "test_rows": Rows.holding(np.tile(tested, (len(ARMS), 1)))})
     return replace(runs, design=design)
 
 

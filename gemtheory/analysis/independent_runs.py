@@ -108,9 +108,18 @@ class IndependentRuns:
     def means(self, statistics: Sequence[PerRun], of: str = "test_losses") -> list[Uncertain]:
         """Each statistic's mean, with the error of the draws and of a shared test set. One pass serves them all."""
         means = [self.over_draws(self.unit_means(statistic.values), statistic.kind) for statistic in statistics]
-        if not (self.shared_test and of in self.runs.arrays):
+        if of not in self.runs.arrays:
             return means
-        tables, squared_error = self._influence(statistics, of)
+        lesser = self.overlap.lesser_ratio
+        if self.shared_test:
+            tables, squared_error = self._influence(statistics, of)
+        elif lesser is not None and "test_rows" in self.runs.arrays and not has_groups(self.runs):
+            # The larger ratio belongs to the test rows alone, and their error can be measured. The lesser one, which
+            # the draws keep, already allows for a part of it.
+            means = [replace(mean, overlap={DRAWS: lesser}) for mean in means]
+            tables, squared_error = self._influence_of_rows(statistics, of) * math.sqrt(1 - lesser / self.overlap.ratio), 0.0
+        else:
+            return means
         return [
             replace(mean.on_shared_test_set(table), bend=statistic.bend * squared_error)
             for mean, statistic, table in zip(means, statistics, tables, strict=True)
@@ -145,6 +154,21 @@ class IndependentRuns:
                 scale = (width - 1) * (self.design.test_size or 0)
                 tables[:, rows] += (is_in_row * by_spread[:, None, runs] * scale) @ np.square(noise, out=noise)
         return tables, float(of_mean @ of_mean)
+
+    def _influence_of_rows(self, statistics: Sequence[PerRun], of: str) -> np.ndarray:
+        """`_influence` for splits: the whole table is the shared test set, and a row adds nothing where it sat out."""
+        tested = np.asarray(self.runs.arrays["test_rows"]).astype(np.intp)
+        tested = np.unique(tested, return_inverse=True)[1].reshape(tested.shape)
+        width = int(tested.max()) + 1
+        row_of_unit = table_rows(self.units, width)
+        tables = np.zeros((len(statistics), row_of_unit[-1] + 1, width))
+        for runs, noise in noise_blocks(self.runs, of):
+            squares = (noise.shape[1] - 1) * (noise**2 - np.mean(noise**2, axis=1, keepdims=True))
+            for table, statistic in zip(tables, statistics, strict=True):
+                by_loss, by_spread = ((self.weights * by)[runs, None] for by in (statistic.by_loss, statistic.by_spread))
+                cells = row_of_unit[self.unit[runs], None], tested[runs]
+                np.add.at(table, cells, width * (by_loss * noise + by_spread * squares))
+        return tables
 
     @property
     def obstacle(self) -> str | None:

@@ -1,5 +1,6 @@
 """Draws from one finite set of examples share that set's error, which more draws do not remove."""
 
+import math
 from dataclasses import dataclass
 
 from gemtheory.runs import Design
@@ -11,6 +12,8 @@ class Overlap:
 
     train_share: float = 0.0  # of the pool or table that a training set takes
     ratio: float = 0.0
+    # Where a table's training sets are smaller than its test sets, they overlap less, and only this ratio is theirs.
+    lesser_ratio: float | None = None
 
     @classmethod
     def of(cls, design: Design) -> "Overlap":
@@ -29,7 +32,9 @@ class Overlap:
         # This is Nadeau and Bengio's n_test/n_train where a split uses the whole table. Where it uses less, training
         # sets overlap no more than a pool's do.
         of_training = min(test_share / train_share, train_share / (1 - train_share))
-        return cls(train_share, max(test_share / (1 - test_share), of_training))
+        of_testing = test_share / (1 - test_share)
+        is_less = of_training < of_testing and not math.isclose(of_training, of_testing)
+        return cls(train_share, max(of_testing, of_training), of_training if is_less else None)
 
     @property
     def ratio_for_training_scores(self) -> float:

@@ -67,7 +67,8 @@ class Pairing:
         self.check_losses(metric)
         ours, theirs = (measured_mean(side, metric) for side in self.sides)
         other = theirs if self.paired else theirs.apart(DRAWS)
-        if not (self.same_test_set and self._examples_line_up(ours, theirs)):
+        has_other_rows = not (self.paired or self.sides[0].shared_test)
+        if has_other_rows or not (self.same_test_set and self._examples_line_up(ours, theirs)):
             other = other.apart(TEST_SET)
         difference = replace(ours - other, kind="paired")
         if self.paired and np.count_nonzero(difference.sources[DRAWS]) < min(FEW_PAIRS, len(theirs.sources[DRAWS]) / 2):

@@ -124,7 +124,7 @@ def _need(goal: str, mean: Uncertain, wanted_error: float, sides: list[Independe
         draws = max(math.ceil(units * of_draws / (wanted_error**2 - of_data)), MIN_VALUES_FOR_VARIANCE)
         if "seconds" in first.runs.columns:
             seconds = draws / units * sum(float(side.runs.columns["seconds"].sum()) for side in sides)
-    elif room > 0:  # enough test data to leave half of that to the draws
+    elif room > 0 and first.shared_test:  # enough test data to leave half of that to the draws
         test_size = math.ceil(2 * (first.design.test_size or 0) * shared / room)
     gain = None if of_test_data is None else 1 - math.sqrt(1 - min(of_test_data / total, 1) / 2)
     return Need(goal, draws, seconds, test_size, 1 - math.sqrt(1 - of_draws / total / 2), gain)

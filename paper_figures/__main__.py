@@ -18,7 +18,7 @@ from gemtheory.network_checks import noise_figure
 from gemtheory.report.page import save
 from gemtheory.store.layout import Store
 from gemtheory.tables import Table
-from paper_figures import claims, effects, network_terms, printed, spirals, tables
+from paper_figures import claims, double_descent, effects, network_terms, printed, scores, spirals, tables, tuned
 from paper_figures.figures import figure_of
 from paper_figures.sources import Source, sources
 from paper_figures.summary import summary
@@ -28,6 +28,8 @@ TABLES: dict[str, Callable[[Source], Table]] = {
     **dict.fromkeys(printed.ACCURACIES, tables.accuracies),
     "table3": tables.variances,
     "figure6": spirals.accuracies,
+    "descent": double_descent.table,
+    "scores": scores.table,
 }
 
 
@@ -35,6 +37,8 @@ def all_figures(found: Sequence[Source], frames: Mapping[str, pd.DataFrame]) -> 
     for source in found:
         if figure := figure_of(source):
             yield source.stem, figure
+        if source.item == "tuned":
+            yield source.stem, tuned.figure(source, frames)
     if "pool" in frames:
         yield "terms-by-noise", noise_figure(frames["pool"])
 

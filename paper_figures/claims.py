@@ -82,6 +82,11 @@ def on_scarce_data(source: Source) -> Iterator[Finding]:
         yield from on_accuracy(source, label, where, [])
 
 
+def on_tuned(source: Source) -> Iterator[Finding]:
+    for label in source.points:
+        yield from on_accuracy(source, label, label, [])
+
+
 def on_spirals(source: Source) -> Iterator[Finding]:
     for label, runs in source.points.items():
         yield from on_accuracy(source, label, point_name(label), [printed.SPIRAL_GAIN])
@@ -148,6 +153,7 @@ JUDGES: dict[str, Callable[[Source], Iterator[Finding]]] = {
     "figure4": on_curves,
     "figure5": on_stability,
     "figure6": on_spirals,
+    "tuned": on_tuned,
 }
 
 

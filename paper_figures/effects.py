@@ -11,6 +11,7 @@ from paper_figures.sources import Source
 from paper_figures.tables import shown
 
 STEP_MATCHED = "step_matched_erm"
+WITH_THEIR_OWN_TABLES = ("descent", "scores")
 
 
 class Setting(NamedTuple):
@@ -44,7 +45,8 @@ def settings(sources: Sequence[Source]) -> Iterator[Setting]:
     """Each once, though a study may stand for several figures. Those at the paper's scale come first."""
     first_of_study: dict[str, Source] = {}
     for source in sorted(sources, key=lambda source: source.reduced):
-        first_of_study.setdefault(source.study, source)
+        if source.item not in WITH_THEIR_OWN_TABLES:
+            first_of_study.setdefault(source.study, source)
     for source in first_of_study.values():
         shift = printed.SHIFT_GAINS[source.item][0] if source.item in printed.SHIFT_GAINS else None
         for label in source.points:

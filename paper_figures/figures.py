@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 import gemtheory as gt
 from gemtheory.plots.style import COLOURS
 from gemtheory.report.figures import panels
-from paper_figures import spirals
+from paper_figures import double_descent, spirals
 from paper_figures.sources import Source, number_in, scarcity
 
 Points = Mapping[Any, gt.Runs]
@@ -105,6 +105,7 @@ DRAWINGS: dict[str, Callable[[Source], Figure | None]] = {
     "figure6": spirals.figure,
     "figure7": spread,
     "audit": audit,
+    "descent": double_descent.figure,
     "terms": lambda source: panels([partial(gt.plots.terms, runs) for runs in source.points.values()], (4.6, 3.0)),
 }
 
@@ -112,6 +113,6 @@ DRAWINGS: dict[str, Callable[[Source], Figure | None]] = {
 @gt.plots.style()
 def figure_of(source: Source) -> Figure | None:
     figure = DRAWINGS[source.item](source) if source.item in DRAWINGS else None
-    if figure and source.reduced:
+    if figure and source.reduced and source.item != "descent":  # the paper has no such figure to be a reduction of
         figure.suptitle(source.scale, fontsize="small", style="italic")
     return figure

@@ -24,12 +24,14 @@ ROLES = {
     **{f"table{number}": Role(f"table{number}", CRD) for number in (1, 3, 4, 5)},
     "table2": Role("table2", (90, 100, 600)),
     "table6": Role("table6", (300,)),
-    "table7": Role("table7 table3", (30,), setting="frozen backbone at {}"),
+    "table7": Role("table7 table3 scores", (30,), setting="frozen backbone at {}"),
     **{f"figure{number}": Role(f"figure{number}", (90,)) for number in ("1a", "1b", 5)},
     **{f"figure{number}": Role(f"figure{number}", CRD) for number in (2, 3, 4, 7)},
     "figure6": Role("figure6", (100,), setting="spirals, {}"),
     "spirals_with_room": Role("figure6", (100,), label="with room for the gain", setting="spirals {}"),
     "full_mobilenet": Role("table1 table3 figure4", CRD, label="MobileNetV2"),
+    "full_mobilenet_measured": Role("scores", CRD, label="MobileNetV2"),
+    "few_shot_mobilenet_measured": Role("scores", CRD, label="MobileNetV2 at 10%"),
     "few_shot_mobilenet": Role("figure2 table3 figure4", CRD, label="MobileNetV2 at 10%"),
     "small_jpeg": Role("figure1a figure5", subject=SMALL_CNN, setting="CNN under JPEG"),
     "small_blur": Role("figure1b", subject=SMALL_CNN, setting="CNN under blur"),
@@ -38,6 +40,10 @@ ROLES = {
     "small_rivals": Role("table1 table4 table5", subject=SMALL_CNN, label="CNN"),
     "small_table3": Role("table3 audit", subject="Fashion-MNIST"),
     "fashion_mlp": Role("table3 figure4 terms", subject="Fashion-MNIST", label="MLP with Adam"),
+    "tuned": Role("tuned scores", subject="Fashion-MNIST", setting="tuned {}"),
+    "double_descent": Role("descent", subject="Fashion-MNIST"),
+    "random_layer": Role("descent", subject="Fashion-MNIST"),
+    "random_features": Role("descent", subject="Gaussian inputs"),
 }
 
 

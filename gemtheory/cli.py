@@ -55,11 +55,14 @@ CheckpointSeconds = Annotated[float, Option(help="Time between a long run's chec
 
 
 @app.command()
-def verify(out: Annotated[Path, Option(help="For the figures and the report.")] = Path("verify-output")) -> None:
+def verify(
+    out: Annotated[Path, Option(help="For the figures and the report.")] = Path("verify-output"),
+    device: Device = None,
+) -> None:
     """Check the estimators and Theorem 1, on exact oracles and on spiral networks."""
     from gemtheory.verify import verify
 
-    raise typer.Exit(0 if verify(out) else 1)
+    raise typer.Exit(0 if verify(out, device=device) else 1)
 
 
 @app.command()

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from gemtheory import models
 from gemtheory.analysis.decomposition import decompose
 from gemtheory.analysis.proposition import check_proposition
@@ -18,6 +20,7 @@ from gemtheory.report.page import Section, save, write_page
 from gemtheory.report.sentences import findings_of
 from gemtheory.report.subjects import Subject
 from gemtheory.report.text import Page
+from gemtheory.runner.devices import chosen_device
 from gemtheory.runner.run import run
 from gemtheory.runs import Runs
 from gemtheory.study.objectives import ERM, GEM
@@ -46,6 +49,7 @@ SPIRALS = Study(
     draws=2000,
 )
 BOUNDARY_DRAWS = 100
+CPU_DRAWS, CARD_TOLERANCE = 50, 0.01
 FAILURES_SHOWN = 8
 
 
@@ -70,13 +74,17 @@ class Checks:
         return Table(self.title, [*self.header, "check"], rows)
 
 
-def verify(out: Path, show: Callable[[str], None] = print) -> bool:
-    """Whether every check passed. Figures and a report are written to `out`."""
+def verify(out: Path, show: Callable[[str], None] = print, device: str | None = None) -> bool:
+    """Whether every check passed. The networks train on `device`, and figures and a report are written to `out`."""
+    chosen = chosen_device(device)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as store:
-        runs = run(SPIRALS, store)
-        drawn = run(replace(SPIRALS, name="boundaries", draws=BOUNDARY_DRAWS, probes=grid()), store, progress=False)
+        runs = run(SPIRALS, store, device=chosen)
+        boundaries = replace(SPIRALS, name="boundaries", draws=BOUNDARY_DRAWS, probes=grid())
+        drawn = run(boundaries, store, device=chosen, progress=False)
         groups, networks = _checks(runs), Subject("Small networks on two spirals", runs, SPIRAL_M)
+        if chosen.type == "cuda":
+            groups.append(_against_cpu(runs))
         pictures = pictures_of(networks) | {"boundaries": pictures_of(Subject("", drawn))["boundaries"]}
         noise = noise_figure(terms_by_noise())
         save(noise, out / "noise")
@@ -136,6 +144,19 @@ def _checks(networks: Runs) -> list[Checks]:
             [Check([check.label, check.detail], check.passed) for check in network_checks()],
         ),
     ]
+
+
+def _against_cpu(on_card: Runs) -> Checks:
+    """Rounding sends a few runs another way, so it is the typical run that must agree."""
+    with tempfile.TemporaryDirectory() as store:
+        on_cpu = run(replace(SPIRALS, draws=min(CPU_DRAWS, SPIRALS.draws)), store, device="cpu", progress=False)
+    found = []
+    for name in SPIRALS.objectives:
+        expected = on_cpu[name].test_loss
+        error = float(np.median(np.abs(on_card[name].test_loss[: len(expected)] / expected - 1)))
+        found.append(Check([name, number(error)], error < CARD_TOLERANCE))
+    header = ["arm", "median relative difference of the test loss"]
+    return Checks("Networks train on the card as they do on the CPU", "The card against the CPU", header, found)
 
 
 def _outcome(groups: list[Checks], networks: Subject) -> Page:

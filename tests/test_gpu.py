@@ -128,6 +128,16 @@ def test_mobilenet_in_the_papers_jpeg_study(card, graphs, rehearsed, capsys):
     assert_close_runs(found, run(subject), 1e-5)
 
 
+@pytest.mark.parametrize("name", ["a stack with BatchNorm under shifts", "channels last in a stack", "dropout"])
+def test_networks_abreast_give_what_the_cpu_does(card, graphs, name, capsys, monkeypatch):
+    monkeypatch.setattr(execution, "ABREAST_FLOPS", 0)
+    with_dropout = image_study(model=lambda: nn.Sequential(nn.Dropout(0.2), cnn()), draws=3, curve_every=1)
+    subject = with_dropout if name == "dropout" else STUDIES[name]()
+    found, said = run_on(card, subject, progress=True), capsys.readouterr().err
+    assert "abreast; as a CUDA graph" in said and "without a CUDA graph" not in said
+    assert_close_runs(found, run(subject, width=3))
+
+
 @pytest.mark.parametrize("draws", [1, 2])
 def test_bfloat16_is_close_to_float32(card, graphs, draws):
     rough, full = (image_study({"precision": precision}, draws=draws) for precision in ("bfloat16", "model"))
@@ -248,7 +258,9 @@ def test_noise_that_differs_between_devices_is_no_wrong_gradient(card, rehearsed
 
 
 def test_tf32_reaches_training_and_the_record_but_not_measurement(card):
-    def model(seen=Path("seen").absolute()):
+    seen = str(Path("seen").absolute())
+
+    def model():
         def note(layer, inputs):
             if inputs[0].is_cuda:
                 Path(f"{seen}-{layer.training}-{torch.backends.cuda.matmul.allow_tf32}").touch()

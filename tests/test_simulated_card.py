@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from cards import assert_close_runs, exact_study, image_study, run_on
+from cards import assert_close_runs, exact_study, run_on
 from helpers import blobs, mlp, run, started
 from image_files import pictures
 from PIL import Image
@@ -180,3 +180,8 @@ def test_sigterm_to_the_whole_job_leaves_the_loaders_until_there_is_a_checkpoint
     assert process.returncode == 128 + signal.SIGTERM and "Stopped." in said and "Traceback" not in said, said
     (checkpoint,) = Path("store").rglob("*.checkpoint")
     assert np.load(checkpoint)["steps_done"] == 1
+
+
+def test_the_command_for_cards_runs_to_its_end():
+    said = subprocess.check_output([sys.executable, "-m", "experiments.card", "--simulated"], text=True)
+    assert " passed" in said and "| 2-16-16-2 relu |" in said and "| resnet20 |" in said and "simulated card" in said

@@ -41,7 +41,7 @@ def test_a_stack_convolves_in_bfloat16_on_a_cpu():
                 dtypes.extend([args[0].dtype, args[1].dtype])
             return func(*args, **(kwargs or {}))
 
-    dtypes, stack, images = [], Stacked([cnn(), cnn()], torch.device("cpu")), torch.randn(2, 6, 3, 8, 8)
+    dtypes, stack, images = [], Stacked.of([cnn(), cnn()], torch.device("cpu")), torch.randn(2, 6, 3, 8, 8)
     with Convolutions(), torch.autocast("cpu", torch.bfloat16):
         rough = stack(images)
     assert dtypes == [torch.bfloat16] * 4

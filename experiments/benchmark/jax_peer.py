@@ -1,5 +1,7 @@
 """`jit` of `vmap` of `scan`, with optax."""
 
+import math
+import tempfile
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -9,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from experiments.benchmark.workloads import BETA, LAM, LR, Workload, pool_and_test, training_sets
+from experiments.benchmark.workloads import BETA, LAM, LR, TEST, Workload, pool_and_test, training_rows, training_sets
 
 Array = jax.Array
+CARD_BYTES = 16 << 30
 ACTIVATIONS = {
     "relu": jax.nn.relu,
     "tanh": jnp.tanh,
@@ -102,3 +105,28 @@ def scanned(workload: Workload, indices: range) -> tuple[np.ndarray, np.ndarray]
     positions = np.tile(np.arange(workload.n), (len(indices), workload.epochs, 1))
     orders = np.random.default_rng(indices[0]).permuted(positions, axis=2).reshape(len(indices), -1, workload.batch)
     return tuple(map(np.asarray, trainer(workload)(initial(workload, indices), orders.astype(np.int32), *train, *test)))
+
+
+@partial(jax.jit, static_argnums=0)
+def _shuffled_on_card(workload: Workload, keys: Array) -> Array:
+    orders = jax.vmap(jax.vmap(lambda key: jax.random.permutation(key, workload.n)))(keys)
+    return orders.reshape(len(keys), -1, workload.batch)
+
+
+def on_card(workload: Workload) -> None:
+    """A whole study, whose examples are gathered and shuffled on the card, in as few stacks as fit it."""
+    (x, y), test = jax.device_put(pool_and_test(workload))
+    each = 4 * (workload.n + TEST) * (x[0].size + 4 * sum(workload.hidden)) + 32 * workload.n * workload.epochs
+    stacks = math.ceil(workload.networks * each / CARD_BYTES)
+    width = math.ceil(workload.networks / stacks)
+    with jax.default_matmul_precision("highest"), tempfile.TemporaryDirectory() as folder:
+        for start in range(0, workload.networks, width):
+            indices = range(start, start + width)
+            rows, keys = (
+                training_rows(workload, indices),
+                jax.random.split(jax.random.key(start), (width, workload.epochs)),
+            )
+            orders = _shuffled_on_card(workload, keys)
+            np.savez(
+                f"{folder}/{start}", *trainer(workload)(initial(workload, indices), orders, x[rows], y[rows], *test)
+            )

@@ -7,6 +7,15 @@ import gemtheory as gt
 from experiments.benchmark.torch_peer import network, train
 from experiments.benchmark.workloads import BETA, LAM, LR, Workload, pool_and_test
 
+CRD = {
+    "optimizer": "sgd",
+    "lr": 0.01,
+    "momentum": 0.9,
+    "weight_decay": 5e-4,
+    "batch_size": 64,
+    "augmentation": {"crop": "padded", "padding": 4, "flip": True},
+}
+
 
 def own_loop(model: Any, run: Any) -> None:
     train(model, run.epochs())

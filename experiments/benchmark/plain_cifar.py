@@ -39,15 +39,17 @@ class Pictures(Dataset):
 
 
 def train(
-    model: torch.nn.Module, split: Split, lr: float, epochs: int, milestones: Sequence[int] = ()
+    model: torch.nn.Module, split: Split, lr: float, epochs: int, milestones: Sequence[int] = (), loaders: int = 0
 ) -> Iterator[int]:
     """Yields the number of each finished epoch."""
     optimizer = torch.optim.SGD(model.parameters(), lr, momentum=0.9, weight_decay=5e-4)
     scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, milestones, 0.1)
-    loader = DataLoader(Pictures(split, AUGMENT), 64, shuffle=True)
+    options = {"num_workers": loaders, "persistent_workers": True, "pin_memory": True} if loaders else {}
+    loader, device = DataLoader(Pictures(split, AUGMENT), 64, shuffle=True, **options), next(model.parameters()).device
     for epoch in range(1, epochs + 1):
         model.train()
         for images, labels in loader:
+            images, labels = images.to(device, non_blocking=True), labels.to(device, non_blocking=True)
             optimizer.zero_grad()
             F.cross_entropy(model(images), labels).backward()
             optimizer.step()

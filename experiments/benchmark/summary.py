@@ -22,7 +22,7 @@ def _studies(contests: list[dict[str, Any]], notes: list[str]) -> Table:
     rows = []
     for contest in contests:
         workload, (ours, *_) = Workload(*contest["workload"]), contest["times"].values()
-        size = f"{workload.networks:,} × {workload.epochs * workload.n // workload.batch:,}"
+        size = f"{workload.networks:,} × {workload.steps:,}"
         for label, rival in list(contest["times"].items())[1:]:
             row = [contest["title"], str(workload.batch), size, RIVALS[label]]
             if label == "forest":

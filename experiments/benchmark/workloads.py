@@ -49,6 +49,10 @@ class Workload:
         return f"{'-'.join(map(str, layers))} {self.activation}"
 
     @property
+    def steps(self) -> int:
+        return self.epochs * self.n // self.batch
+
+    @property
     def step_flops(self) -> int:
         """Of the products in one step. The first layer needs no gradient for its input."""
         layers = [9 * a * b * (self.inputs[1] >> level) ** 2 for level, (a, b) in enumerate(self.convolutions)]
@@ -101,8 +105,11 @@ def pool_and_test(workload: Workload) -> tuple[Split, Split]:
     return (x[:POOL], y[:POOL]), (x[POOL:], y[POOL:])
 
 
+def training_rows(workload: Workload, indices: range) -> np.ndarray:
+    return np.stack([np.random.default_rng(index).choice(POOL, workload.n, replace=False) for index in indices])
+
+
 def training_sets(workload: Workload, indices: range) -> Split:
     """A peer's, [networks, n, …]."""
-    (x, y), _ = pool_and_test(workload)
-    rows = np.stack([np.random.default_rng(index).choice(POOL, workload.n, replace=False) for index in indices])
+    (x, y), rows = pool_and_test(workload)[0], training_rows(workload, indices)
     return x[rows], y[rows]

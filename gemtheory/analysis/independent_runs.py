@@ -117,7 +117,10 @@ class IndependentRuns:
             # The larger ratio belongs to the test rows alone, and their error can be measured. The lesser one, which
             # the draws keep, already allows for a part of it.
             means = [replace(mean, overlap={DRAWS: lesser}) for mean in means]
-            tables, squared_error = self._influence_of_rows(statistics, of) * math.sqrt(1 - lesser / self.overlap.ratio), 0.0
+            tables, squared_error = (
+                self._influence_of_rows(statistics, of) * math.sqrt(1 - lesser / self.overlap.ratio),
+                0.0,
+            )
         else:
             return means
         return [
@@ -165,7 +168,9 @@ class IndependentRuns:
         for runs, noise in noise_blocks(self.runs, of):
             squares = (noise.shape[1] - 1) * (noise**2 - np.mean(noise**2, axis=1, keepdims=True))
             for table, statistic in zip(tables, statistics, strict=True):
-                by_loss, by_spread = ((self.weights * by)[runs, None] for by in (statistic.by_loss, statistic.by_spread))
+                by_loss, by_spread = (
+                    (self.weights * by)[runs, None] for by in (statistic.by_loss, statistic.by_spread)
+                )
                 cells = row_of_unit[self.unit[runs], None], tested[runs]
                 np.add.at(table, cells, width * (by_loss * noise + by_spread * squares))
         return tables

@@ -49,7 +49,7 @@ def simulated_card() -> Iterator[Card]:
 class _Stream:
     """All work is done at once, so no stream has to wait for another."""
 
-    def __init__(self, device: Any = None) -> None:
+    def __init__(self, device: Any = None, priority: int = 0) -> None:
         pass
 
     def wait_stream(self, other: "_Stream") -> None:

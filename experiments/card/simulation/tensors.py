@@ -25,7 +25,6 @@ class CardTensor(Tensor):
     numbers: Tensor
     __torch_function__ = torch._C._disabled_torch_function_impl
 
-    @staticmethod
     def __new__(cls, numbers: Tensor) -> "CardTensor":
         layout = (numbers.shape, numbers.stride(), numbers.storage_offset())
         size = numbers.untyped_storage().nbytes()

@@ -18,6 +18,8 @@ from gemtheory.study.recipe import Recipe
 # A stack is sized to the cache on a CPU, and to a share of a small card's memory on a GPU.
 STACK_BYTES = {"cpu": 20 << 20, "cuda": 4 << 30}
 MAX_WIDTH = {"cpu": 256, "cuda": 2048}
+# From this many operations in a forward pass, a convolutional stack on a card runs abreast, and at most so wide.
+ABREAST_FLOPS, ABREAST_WIDTH = 5e6, 16
 MEASURING_BYTES = {"cpu": 12 << 20, "cuda": 2 << 30}
 RESULT_BYTES = 128 << 20  # of one stack's data and per-example losses
 GRAPH_STEPS = 100  # a shorter run would not repay capturing a CUDA graph
@@ -43,6 +45,7 @@ class Execution:
     """How an arm is trained. Apart from the masks of dropout, none of it changes more than rounding."""
 
     stacked: bool = False
+    abreast: bool = False  # whether a stack's members run on streams of their own, and not under vmap
     kernel: bool = False
     width: int = 1  # networks in a stack, or that take turns in a kernel
     step_seconds: float = 0.0  # roughly, of one network in a kernel
@@ -131,8 +134,13 @@ def stack_width(work: Workload, problem: Problem) -> int | None:
     return None if fitting < 2 else int(max(min(fitting, _results_that_fit(work, problem), MAX_WIDTH[kind]), 2))
 
 
-def stacked_execution(problem: Problem, width: int) -> Execution:
-    return Execution(stacked=True, width=_even(problem.runs, width), only_tensors=True)
+def stacked_execution(work: Workload, problem: Problem, width: int) -> Execution:
+    anatomy = work.anatomy
+    is_large = anatomy.convolutional and anatomy.flops >= ABREAST_FLOPS
+    abreast = problem.device.type == "cuda" and is_large and work.steps >= GRAPH_STEPS
+    if abreast and problem.width is None:
+        width = min(width, ABREAST_WIDTH)
+    return Execution(stacked=True, abreast=abreast, width=_even(problem.runs, width), only_tensors=True)
 
 
 def why_no_kernel(work: Workload, problem: Problem, recipe: Recipe, stack: int | None) -> str | None:

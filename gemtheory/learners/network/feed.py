@@ -1,6 +1,7 @@
 """Training batches: shuffled, augmented, shifted, and cut into parts for micro-batches and ranks."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from gemtheory.ranks import Ranks
 from gemtheory.seeds import Keys, Purpose, derive, permutations, seed_globals
 from gemtheory.study.recipe import Recipe
 
+SHUFFLED_AT_ONCE = 1 << 16  # examples, which then stay in the cache
 STREAMS = (
     Purpose.BATCH_ORDER,
     Purpose.AUGMENTATION,
@@ -67,6 +69,22 @@ class Feed:
             rows ^= (coins >> np.uint64(63)).view(np.int64)
         return order, rows
 
+    def _shuffled_in_threads(self, epochs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A card trains a wide stack faster than one core shuffles for it."""
+        size, n = self.loader.rows.shape
+        step = max(SHUFFLED_AT_ONCE // n, 1)
+        if torch.get_num_threads() == 1 or size <= step:
+            return self.shuffled(epochs)
+        order, rows = np.empty((2, size, len(epochs), n), np.int64)
+
+        def shuffle(start: int) -> None:
+            members = slice(start, start + step)
+            order[members], rows[members] = self.shuffled(epochs, members)
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            list(threads.map(shuffle, range(0, size, step)))
+        return order, rows
+
     def model_keys(self, epochs: np.ndarray, starts: np.ndarray, members: slice = slice(None)) -> np.ndarray:
         """For the noise in the forward pass of the parts that start at `starts`, [R, epochs, parts]."""
         return derive(self._of_epochs(Purpose.MODEL_NOISE, epochs, members), starts)
@@ -79,7 +97,7 @@ class Feed:
         """This rank's parts of each step. All that is random is drawn here, so no step waits for the host."""
         loader, n, steps = self.loader, self.loader.rows.shape[1], self.steps[first_step:]
         epochs, noise = np.array([epoch]), None
-        order, rows = (values[:, 0] for values in self.shuffled(epochs))
+        order, rows = (values[:, 0] for values in self._shuffled_in_threads(epochs))
         if self.crops_batches or not loader.holds_in_memory(self.transform):
             bits = derive(self._of_epochs(Purpose.AUGMENTATION, epochs)[:, 0], np.arange(n))
             noise = (bits >> np.uint64(1)).view(np.int64)

@@ -33,6 +33,12 @@ class Initialiser:
     def __init__(self, builder: Builder, adapt: Callable[[nn.Module], None]) -> None:
         self.build = partial(builder, adapt)
 
+    def stacked(self, keys: np.ndarray) -> dict[str, Tensor]:
+        """Each key's parameters and buffers, [keys, …]."""
+        state = {name: torch.empty(len(keys), *v.shape, dtype=v.dtype) for name, v in state_of(self.first).items()}
+        self.fill(state, keys)
+        return state
+
     def fill(self, state: Mapping[str, Tensor], keys: np.ndarray) -> None:
         """Write each key's parameters and buffers into its row of `state`, whose tensors are [keys, …].
 
@@ -49,7 +55,7 @@ class Initialiser:
                         rows[row] = value
             return
         modules = [self._built(key) for key in keys]
-        if not alike_but_for_weights([self._first, *modules]):
+        if not alike_but_for_weights([self.first, *modules]):
             raise CannotStack("the factory's networks differ in more than their parameters and buffers")
         for row, module in enumerate(modules):
             for name, value in state_of(module).items():
@@ -60,7 +66,8 @@ class Initialiser:
         return self.build()
 
     @cached_property
-    def _first(self) -> nn.Module:
+    def first(self) -> nn.Module:
+        """The module that the others must be like."""
         return self._built(0)
 
     @cached_property
@@ -71,7 +78,9 @@ class Initialiser:
         generators, recorder = host_generators(), _Recorder()
         with _Readings(recorder), recorder:
             module = self.build()
-        if not recorder.is_complete or host_generators() != generators or python_state(None, self.build) != before:
+        if not recorder.is_complete or any(value.is_cuda for value in state_of(module).values()):
+            return None
+        if host_generators() != generators or python_state(None, self.build) != before:
             return None
         # A last guard, against a factory that seeds torch's generator or asks for its seed.
         for key in TRIAL_SEEDS:
@@ -79,7 +88,7 @@ class Initialiser:
             with torch.no_grad():
                 _repeat(recorder.calls, key)
             pairs = zip(state_of(module).values(), state_of(built).values(), strict=False)
-            if not alike_but_for_weights([self._first, built]) or not all(torch.equal(*pair) for pair in pairs):
+            if not alike_but_for_weights([self.first, built]) or not all(torch.equal(*pair) for pair in pairs):
                 return None
         return recorder.calls, module
 

@@ -233,7 +233,10 @@ def _stack_or_plain(
         if not reason and not acts_by_element(recipe.optimizer):
             reason = "the optimiser is not known to treat each weight by itself"
         if not reason:
-            chosen = execution.stacked_execution(problem, width)
+            chosen = execution.stacked_execution(work, problem, width)
+            if chosen.abreast:
+                channels_last = _tried(stackability.takes_channels_last, network, adapting, sampler)
+                return replace(chosen, channels_last=channels_last), f"stacked, {chosen.width} abreast", ()
             return chosen, f"stacked, {chosen.width} wide", ()
         notices = (f"The networks trained singly, as {reason}.",)
     # Another memory layout is hidden from the model, but not from a user's optimiser or objective.

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from gemtheory.data.run_group import RunGroup
+from gemtheory.learners.network.abreast import Abreast
 from gemtheory.learners.network.denormals import flushing_denormals
 from gemtheory.learners.network.early_stopping import EarlyStopping
 from gemtheory.learners.network.execution import Execution
 from gemtheory.learners.network.feed import Feed
+from gemtheory.learners.network.initial_weights import Initialiser
 from gemtheory.learners.network.model import Network
 from gemtheory.learners.network.objective_checks import ObjectiveTraits, own_copy
 from gemtheory.learners.network.plain import Plain, Replicated
@@ -51,11 +53,16 @@ class Training(Fit):
         self.initial_python_state = self._python_state()
 
     def _new_population(self) -> Population:
-        modules = []
-        for key in self.runs.keys(Purpose.INITIALISATION):
-            seed_globals(key)
-            modules.append(self.setup.network.new_module(self.objective.adapt))
-        return _population(self.setup, modules, self.runs)
+        setup, device, keys = self.setup, self.runs.device, self.runs.keys(Purpose.INITIALISATION)
+        if setup.execution.stacked:
+            initialiser = Initialiser(setup.network.new_module, self.objective.adapt)
+            if setup.execution.abreast:
+                return Abreast(initialiser.first, initialiser.stacked(keys), device, setup.execution.channels_last)
+            return Stacked(initialiser.first, initialiser.stacked(keys), device)
+        (key,) = keys
+        seed_globals(key)
+        module, kind = setup.network.new_module(self.objective.adapt), Replicated if self.runs.ranks.size > 1 else Plain
+        return kind(module, device, setup.execution.channels_last, setup.recipe.precision == "bfloat16")
 
     @cached_property
     def step(self) -> Step:
@@ -165,11 +172,3 @@ def goal_of(setup: Setup, objective: Objective, runs: RunGroup) -> Goal:
     weights = class_weights_of(setup.recipe, task, runs.train.encoded_targets, runs.train.rows)
     on_device = None if weights is None else runs.train.to_device(weights).to(task.dtype)
     return Goal(objective, task, setup.recipe, runs.ranks, setup.traits.uses_mean, on_device)
-
-
-def _population(setup: Setup, modules: list[nn.Module], runs: RunGroup) -> Population:
-    if setup.execution.stacked:
-        return Stacked(modules, runs.device)
-    (module,) = modules
-    kind = Replicated if runs.ranks.size > 1 else Plain
-    return kind(module, runs.device, setup.execution.channels_last, setup.recipe.precision == "bfloat16")

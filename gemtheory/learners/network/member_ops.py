@@ -19,24 +19,27 @@ CONVOLUTIONS = {F.conv1d, F.conv2d, F.conv3d, F.conv_transpose1d, F.conv_transpo
 
 
 class MemberOps(TorchFunctionMode):
-    """Active inside `vmap`, where it sees one member. Without a `key`, dropout does nothing."""
+    """Active where one member is computed. Without a `key`, dropout does nothing."""
 
-    def __init__(self, key: Tensor | None, tables: dict[Any, Tensor] | None = None) -> None:
+    def __init__(self, key: Tensor | None, tables: dict[Any, Tensor] | None = None, under_vmap: bool = True) -> None:
         """`tables` keeps the tensors that dropout reads alive, as a CUDA graph needs."""
         super().__init__()
         self.key, self.drawn, self.tables = key, 0, {} if tables is None else tables
+        self.under_vmap = under_vmap
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func is F.linear and not kwargs:
             return _linear(*args)
+        if func in DROPOUTS:
+            return self._dropout(DROPOUTS[func], *args, **(kwargs or {}))
+        if not self.under_vmap:
+            return func(*args, **(kwargs or {}))
         if func is F.batch_norm:
             return _batch_norm(*args, **(kwargs or {}))
         if func in CONVOLUTIONS and args and torch.is_autocast_enabled(args[0].device.type):
             args, kwargs = tree_map_only(Tensor, _as_autocast_would, (args, kwargs))
-        if func in DROPOUTS:
-            return self._dropout(DROPOUTS[func], *args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
     def _dropout(self, shared: int, x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -48,6 +51,8 @@ class MemberOps(TorchFunctionMode):
         kind = shape, self.drawn, x.ndim == 2 and x.stride(0) < x.stride(1), x.device
         if kind not in self.tables:
             self.tables[kind] = _random_table(*kind)
+            if x.is_cuda and not self.under_vmap:  # the other members read it from their own streams
+                torch.cuda.synchronize(x.device)
         table = self.tables[kind]
         # Multiply-shift hashing: the key's halves scramble a fixed table, and the high bits decide.
         noise = (table ^ self.key.to(torch.int32)) * ((self.key >> 32).to(torch.int32) | 1)

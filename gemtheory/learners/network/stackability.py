@@ -77,8 +77,8 @@ def why_not_stacked(new_module: NewModule, inputs: Any) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             keys = Keys(np.zeros(2, np.uint64), torch.zeros(2, dtype=torch.int64))
-            Stacked(copy.deepcopy(modules), CPU)(map_leaves(torch.clone, batches), keys)
-            together = _behaviour(Stacked(copy.deepcopy(modules), CPU), batches)
+            Stacked.of(copy.deepcopy(modules), CPU)(map_leaves(torch.clone, batches), keys)
+            together = _behaviour(Stacked.of(copy.deepcopy(modules), CPU), batches)
             with MemberOps(None):
                 alone = [
                     _behaviour(Plain(module, CPU), map_leaves(lambda part, i=index: part[i : i + 1], batches))

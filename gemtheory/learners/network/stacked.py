@@ -21,32 +21,39 @@ class CannotStack(Exception):
 
 
 class Stacked(Population):
-    def __init__(self, modules: Sequence[nn.Module], device: torch.device) -> None:
-        self.size, self.module, self.device = len(modules), modules[0], device
+    """`state` holds the members' values [R, …] of each of `module`'s parameters and buffers."""
+
+    def __init__(self, module: nn.Module, state: dict[str, Tensor], device: torch.device) -> None:
+        self.size, self.module, self.device = len(next(iter(state.values()))), module, device
+        self._state = {name: _with_room(values, device) for name, values in state.items()}
+        trained = (name for name, value in state_of(module).items() if value.requires_grad)
+        self.trained = {name: self._state[name].requires_grad_() for name in trained}
+        self._slots = _slots_of(self.module)
+        self._dropout_tables: dict[Any, Tensor] = {}
+
+    @staticmethod
+    def of(modules: Sequence[nn.Module], device: torch.device) -> "Stacked":
         if not alike_but_for_weights(modules):
             raise CannotStack("the factory's networks differ in more than their parameters and buffers")
         states = [state_of(module) for module in modules]
-        with torch.no_grad():
-            self._state = {name: _stack([state[name] for state in states], device) for name in states[0]}
-        self.trained = {name: self._state[name].requires_grad_() for name, v in states[0].items() if v.requires_grad}
-        self._slots = _slots_of(self.module)
-        self._dropout_tables: dict[Any, Tensor] = {}
+        stacked = {name: torch.stack([state[name].detach() for state in states]) for name in states[0]}
+        return Stacked(modules[0], stacked, device)
 
     @property
     def state(self) -> dict[str, Tensor]:
         return self._state
 
     def __call__(self, inputs: Any, keys: Keys | None = None) -> Tensor:
-        def member(state: dict[str, Tensor], own: Any, key: Tensor | None) -> Tensor:
-            with MemberOps(key, self._dropout_tables):
-                filled = {slot: state[name] for slot, name in self._slots.items()}
-                return logits_in(torch.func.functional_call(self.module, filled, *as_arguments(own), tie_weights=False))
-
         shared = len(leaves(inputs)[0]) < self.size
         if shared:
             inputs = map_leaves(lambda part: part[0], inputs)
         axes = (0, None if shared else 0, None if keys is None else 0)
-        return torch.vmap(member, axes)(self._state, inputs, keys and keys.device)
+        return torch.vmap(self.member, axes)(self._state, inputs, keys and keys.device)
+
+    def member(self, state: dict[str, Tensor], inputs: Any, key: Tensor | None, under_vmap: bool = True) -> Tensor:
+        with MemberOps(key, self._dropout_tables, under_vmap):
+            filled = {slot: state[name] for slot, name in self._slots.items()}
+            return logits_in(torch.func.functional_call(self.module, filled, *as_arguments(inputs), tie_weights=False))
 
     def gradients(self, objectives: Sequence[Callable[[], Tensor]]) -> Gradients:
         """Of the objectives' sum, for each tensor in `trained`. Each graph is freed before the next is built."""
@@ -77,9 +84,8 @@ def _added(first: Tensor | None, second: Tensor | None) -> Tensor | None:
     return first + second
 
 
-def _stack(tensors: list[Tensor], device: torch.device) -> Tensor:
-    """With room after it up to a whole vector, for the optimiser."""
-    stacked = torch.stack(tensors)
+def _with_room(stacked: Tensor, device: torch.device) -> Tensor:
+    """A copy with room after it up to a whole vector, for the optimiser."""
     room = torch.zeros(whole_vectors(stacked.numel()), dtype=stacked.dtype, device=device)
     return room[: stacked.numel()].view(stacked.shape).copy_(stacked).detach()
 

@@ -32,7 +32,21 @@ LABELS = {
 
 @dataclass(frozen=True, repr=False)
 class ProxyAudit(Result):
-    """Equation 11 is Γ = proxy + B + E J(J − 2K), and the paper drops the last two terms."""
+    """Equation 11 is Γ = proxy + B + E J(J − 2K), and the paper drops the last two terms.
+
+    Attributes
+    ----------
+    gamma, proxy
+        Γ, and the mean square of the test loss.
+    training_proxy
+        The proxy on batches of training data, which is what GEM sees.
+    train_variance, cross_term
+        The dropped terms B and E J(J − 2K), where J and K are the expected training and test loss given the weights.
+    proxy_error, relative_error
+        The proxy less Γ, and the same as a share of Γ.
+    setting
+        The objective, the runs and the confidence level that this rests on.
+    """
 
     gamma: Estimate
     proxy: Estimate
@@ -53,7 +67,22 @@ class ProxyAudit(Result):
 
 
 def audit_proxy(runs: Runs, m: int | None = None, level: float = 0.95) -> ProxyAudit:
-    """Both terms that the proxy drops, its error against Γ, and the value that GEM sees in its place."""
+    """Both terms that the proxy drops, its error against Γ, and the value that GEM sees in its place.
+
+    Parameters
+    ----------
+    runs
+        One objective's runs, as in `runs["erm"]`.
+    m
+        The size of the test sets that Γ is for; by default the runs' own.
+    level
+        The confidence level.
+
+    Returns
+    -------
+    ProxyAudit
+        Estimates of the proxy and its error, and brackets for the dropped terms.
+    """
     alpha, sample, terms = alpha_of(level), IndependentRuns(runs, m), decompose(runs, m, level)
     # The cross term is −(proxy − Γ) − B, and each of the two gets half of α.
     wide = decompose(runs, m, 1 - alpha / 2)

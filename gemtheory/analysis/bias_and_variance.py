@@ -32,6 +32,15 @@ class BiasVariance(Result):
     """loss = bias + net_variance. The net variance is the variance, except under the 0-1 loss.
 
     `plug_in` has the same terms with these runs taken for the whole population of runs, as mlxtend computes them.
+
+    Attributes
+    ----------
+    loss_name
+        The loss that was decomposed.
+    examples
+        The number of test examples.
+    setting
+        The objective, the runs and the confidence level that this rests on.
     """
 
     loss: Estimate

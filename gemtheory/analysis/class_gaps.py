@@ -35,7 +35,15 @@ class ClassGap(Writable):
 
 @dataclass(frozen=True, repr=False)
 class ClassGaps(Result):
-    """One `ClassGap` for each class, the largest part of the gap first. Index it by a class's label."""
+    """One `ClassGap` for each class, the largest part of the gap first. Index it by a class's label.
+
+    Attributes
+    ----------
+    classes
+        Each class's losses and its part of the gap.
+    setting
+        The objective, the runs and the confidence level that this rests on.
+    """
 
     classes: tuple[ClassGap, ...]
     setting: Setting
@@ -79,7 +87,20 @@ class ClassGaps(Result):
 
 
 def gap_by_class(runs: Runs, level: float = 0.95) -> ClassGaps:
-    """One objective's test loss less its training loss within each class, and each class's part of the whole gap."""
+    """One objective's test loss less its training loss within each class, and each class's part of the whole gap.
+
+    Parameters
+    ----------
+    runs
+        One objective's runs, as in `runs["erm"]`.
+    level
+        The confidence level.
+
+    Returns
+    -------
+    ClassGaps
+        The classes, with the largest part first.
+    """
     alpha, sample = alpha_of(level), IndependentRuns(runs)
     if sample.obstacle or not runs.has_example_losses:
         raise InputError(f"the gap cannot be split by class: {sample.obstacle or NO_EXAMPLE_LOSSES}")

@@ -25,7 +25,17 @@ LABELS = {
 
 @dataclass(frozen=True, repr=False)
 class VarianceSplit(Result):
-    """Var(test loss − training loss) = data + seed + test sample, and seed = initialisation + batch order."""
+    """The variance of the gap = data + seed + test sample, and seed = initialisation + batch order.
+
+    Attributes
+    ----------
+    data, seed, test_sample
+        The variance from drawing the training set, from training on it, and from drawing the test set.
+    initialisation, batch_order
+        The two parts of `seed`. They need a study with at least two `orders`.
+    setting
+        The objective, the runs and the confidence level that this rests on.
+    """
 
     data: Estimate
     seed: Estimate
@@ -44,7 +54,22 @@ class VarianceSplit(Result):
 
 
 def split_variance(runs: Runs, m: int | None = None, level: float = 0.95) -> VarianceSplit:
-    """A nested analysis of variance: batch orders within seeds within draws. Draws that lack a run are left out."""
+    """A nested analysis of variance: batch orders within seeds within draws. Draws that lack a run are left out.
+
+    Parameters
+    ----------
+    runs
+        One objective's runs, as in `runs["erm"]`. The study needs at least two `seeds`.
+    m
+        The size of the test sets that Γ is for; by default the runs' own.
+    level
+        The confidence level.
+
+    Returns
+    -------
+    VarianceSplit
+        The variance of the gap, by its source.
+    """
     alpha, whole = alpha_of(level), IndependentRuns(runs, m, population=False)
     if whole.conditional:
         raise InputError("splitting the variance needs several training sets, and these runs share one")

@@ -27,7 +27,29 @@ LABELS = {
 
 @dataclass(frozen=True, repr=False)
 class Decomposition(Result):
-    """Γ = A + B + C. Only the sum of B and C can be estimated from trained networks; each has a bracket."""
+    """Γ = A + B + C. Only the sum of B and C can be estimated from trained networks; each has a bracket.
+
+    Attributes
+    ----------
+    gamma
+        Γ, the mean square of test loss less training loss.
+    test_variance
+        A, the variance of the test loss given the weights.
+    train_variance
+        B, the variance of the training loss given the weights.
+    squared_bias
+        C, the mean square of the expected test loss less the expected training loss, given the weights.
+    squared_gap
+        B + C.
+    var_train_loss
+        V = Var(Ω(D,θ̂)), the variance of the training loss between runs.
+    proxy, proxy_error
+        The paper's proxy, which is the mean square of the test loss, and the proxy less Γ.
+    bracket_method
+        Where B's limits come from, in words.
+    setting
+        The objective, the runs and the confidence level that this rests on.
+    """
 
     gamma: Estimate
     test_variance: Estimate

@@ -73,10 +73,22 @@ class Example:
 
 @dataclass(frozen=True, repr=False)
 class ExampleGaps(Result):
-    """The test examples that add most to the gap, worst first."""
+    """The test examples that add most to the gap, worst first.
+
+    Attributes
+    ----------
+    examples
+        The worst few.
+    share_of_worst
+        The share of the gap that the worst "1%" and "10%" of the examples carry.
+    setting
+        The objective, the runs and the confidence level that this rests on.
+    every_example
+        The columns of `to_frame()`.
+    """
 
     examples: tuple[Example, ...]
-    share_of_worst: dict[str, float | None]  # of the gap, for the worst "1%" and "10%" of the examples
+    share_of_worst: dict[str, float | None]
     setting: Setting
     every_example: dict[str, Any] = field(default_factory=dict, compare=False)
 
@@ -113,6 +125,20 @@ def gap_by_example(runs: Runs, top: int = 10, level: float = 0.95) -> ExampleGap
     """The `top` test examples that add most to one objective's gap; `to_frame()` has them all.
 
     The runs need a shared test set, or to be resplits of one table.
+
+    Parameters
+    ----------
+    runs
+        One objective's runs, as in `runs["erm"]`.
+    top
+        The number of examples to show.
+    level
+        The confidence level.
+
+    Returns
+    -------
+    ExampleGaps
+        Those examples, and the share of the gap that the worst ones carry.
     """
     alpha, sample = alpha_of(level), IndependentRuns(runs, population=False)
     if not isinstance(top, Integral) or int(top) < 1:

@@ -45,6 +45,16 @@ class Need(Writable):
 
 @dataclass(frozen=True, repr=False)
 class Plan(Result):
+    """How large a study must be, judging by a pilot.
+
+    Attributes
+    ----------
+    needs
+        For each goal, its `draws`, and their `seconds` on one worker.
+    pilot_draws
+        The independent runs that this is worked out from.
+    """
+
     needs: tuple[Need, ...]
     pilot_draws: int
 
@@ -81,6 +91,22 @@ def plan(
     """The draws needed to know each objective's `metric` to ±`precision` of itself.
 
     With `effect`, also those needed to detect a difference of that size from `baseline`.
+
+    Parameters
+    ----------
+    pilot
+        The runs of a small study.
+    power
+        The chance of detecting `effect`.
+    m
+        The size of the test sets that Γ is for; by default the runs' own.
+    level
+        The confidence level.
+
+    Returns
+    -------
+    Plan
+        The draws for each goal, or the test set that it would take where no number of draws is enough.
     """
     arms = arms_of(pilot)
     for arm in arms:

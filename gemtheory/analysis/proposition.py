@@ -31,7 +31,25 @@ LABELS = {
 
 @dataclass(frozen=True, repr=False)
 class PropositionCheck(Result):
-    """B, C and the slack are estimates where θ̂ repeats, and brackets where it does not."""
+    """B, C and the slack are estimates where θ̂ repeats, and brackets where it does not.
+
+    Attributes
+    ----------
+    test_variance, train_variance, squared_bias, var_train_loss
+        A, B, C and V, as in `Decomposition`.
+    slack
+        V − B, which Proposition 1 says is not negative.
+    verdict
+        Such as "holds strictly" or "violated".
+    singleton_share
+        The share of runs whose θ̂ no other draw chose.
+    against_exact
+        Tests of the estimates against `exact`, if that was given.
+    method
+        How θ̂ was held fixed, in words.
+    setting
+        The objective, the runs and the confidence level that this rests on.
+    """
 
     test_variance: Estimate
     train_variance: Estimate | Bracket
@@ -39,7 +57,7 @@ class PropositionCheck(Result):
     var_train_loss: Estimate
     slack: Estimate | Bracket
     verdict: str
-    singleton_share: float | None  # of runs whose θ̂ no other draw chose
+    singleton_share: float | None
     against_exact: dict[str, Equivalence]
     method: str
     setting: Setting

@@ -25,6 +25,22 @@ Control = Literal["overlap", "duplicates", "drop A", "drop B", "drop C", "drop B
 
 @dataclass(frozen=True, repr=False)
 class TheoremCheck(Result):
+    """The two sides of Theorem 1, and a `verdict` on whether they agree.
+
+    Attributes
+    ----------
+    left, right
+        The squared gap as observed, and the sum of its terms, estimated from other test examples.
+    test
+        Whether they agree to within the margin.
+    test_sets, evaluation_size
+        The number of test sets behind the left side, and of test examples behind the right.
+    control
+        How the check was spoilt on purpose, if it was.
+    setting
+        The objective, the runs and the confidence level that this rests on.
+    """
+
     left: Estimate
     right: Estimate
     test: Equivalence

@@ -21,7 +21,16 @@ TEST_NAMES = ("val", "validation", "test")  # where there are both, the test spl
 
 @dataclass(frozen=True, eq=False)
 class ImageFiles(ImageSource):
-    """`root` holds train/<class>/<image> and the like for val or test; or train*.parquet and val* or test*.parquet."""
+    """Images in folders or in Parquet files.
+
+    Parameters
+    ----------
+    root
+        A folder with `train/<class>/<image>` and the like for `val` or `test`; or with `train*.parquet` and
+        `val*.parquet` or `test*.parquet`.
+    label_column
+        The Parquet column of the labels, if it has no usual name.
+    """
 
     label_column: str | None = field(default=None, kw_only=True)
 
@@ -42,6 +51,8 @@ class ImageFiles(ImageSource):
 
 @dataclass(frozen=True, eq=False)
 class ImageNet(ImageFiles):
+    """ImageNet's 1,000 classes, from a `root` as `ImageFiles` describes it."""
+
     classes = 1000
     nominal = (1_281_167, 50_000, (3, 375, 500))
 

@@ -22,12 +22,24 @@ from gemtheory.seeds import seed_globals
 
 @dataclass(frozen=True)
 class InputFormat:
-    """How stored inputs become a model's."""
+    """How stored inputs become a model's.
 
-    dtype: torch.dtype | None  # of real numbers; None keeps the data's own
+    Parameters
+    ----------
+    dtype
+        Of real numbers. None keeps the data's own.
+    images
+        The mean and deviation that 8-bit images are standardised with.
+    augmentation
+        The recipe's, which also sets the size that images are measured at.
+    integers
+        Whether a lone array holds indices. In a dict or tuple, integers always stay integers.
+    """
+
+    dtype: torch.dtype | None
     images: Images | None = None
     augmentation: Augmentation = field(default_factory=Augmentation)
-    integers: bool = False  # whether a lone array holds indices. In a dict or tuple, integers always stay integers
+    integers: bool = False
 
     @classmethod
     def of(cls, own: Images | None, augmentation: Augmentation, dtype: torch.dtype | None) -> "InputFormat":

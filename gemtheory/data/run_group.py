@@ -15,7 +15,19 @@ from gemtheory.seeds import Purpose, stream
 
 
 class RunGroup:
-    """`members` has a row (draw, seed, order) for each of R runs."""
+    """The runs that a learner fits together. The runner makes it.
+
+    Attributes
+    ----------
+    members
+        A row (draw, seed, order) for each of R runs.
+    train, test, validation
+        Their samples, as loaders that give inputs in the learner's `form` and labels through its `encode`.
+    sampler, root_seed
+        The opened data source, and the seed from which all random streams follow.
+    device, ranks
+        Where they train, and the processes that share each batch under torchrun.
+    """
 
     def __init__(
         self,

@@ -15,7 +15,13 @@ from gemtheory.settings import Count, Positive, Settings
 
 @dataclass(frozen=True)
 class JPEG(Settings):
-    """Baseline JPEG with the standard tables and 4:2:0 chroma. The codec runs on the CPU."""
+    """Baseline JPEG with the standard tables and 4:2:0 chroma. The codec runs on the CPU.
+
+    Parameters
+    ----------
+    quality
+        From 1, the strongest compression, to 100.
+    """
 
     quality: Annotated[int, Field(ge=1, le=100)]
 
@@ -31,7 +37,13 @@ class JPEG(Settings):
 
 @dataclass(frozen=True)
 class Blur(Settings):
-    """Gaussian blur with reflected borders."""
+    """Gaussian blur with reflected borders.
+
+    Parameters
+    ----------
+    sigma, kernel_size
+        The Gaussian's standard deviation, and the side of its window, in pixels.
+    """
 
     sigma: Positive
     kernel_size: Count = 9

@@ -35,7 +35,7 @@ OTHER_MODULE = "returned."  # before the names of weights that the study's model
 
 
 class Run:
-    """What your own loop, `fit(model, run)`, is given beside the model.
+    """What your own loop, `fit(model, run)`, is given beside the model. The runner makes it, with its `watcher`.
 
     Attributes
     ----------

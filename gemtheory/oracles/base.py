@@ -12,7 +12,17 @@ from gemtheory.runs import TRAIN_LOSSES_KEPT, Design, Runs, mean_and_spread
 
 @dataclass(frozen=True)
 class Exact:
-    """True values, under the names that `decompose` gives their estimates."""
+    """True values, under the names that `decompose` gives their estimates.
+
+    Attributes
+    ----------
+    test_variance, train_variance, squared_bias, var_train_loss
+        A, B, C and V.
+    proxy
+        The mean square of the test loss.
+    train_loss, test_loss
+        The expected losses.
+    """
 
     test_variance: float
     train_variance: float

@@ -40,7 +40,7 @@ class FreshNetworks(Released):
     --------
     >>> law = gt.data.Spirals(turns=1.0).sample
     >>> networks = gt.oracles.FreshNetworks(law=law, n=10, m=10, noise=0.5, chains=50, steps=20)
-    >>> gt.decompose(networks.run(500)).train_variance.low > 0
+    >>> gt.decompose(networks.run(500)).train_variance.high < 0.2
     True
     """
 

@@ -13,6 +13,8 @@ from gemtheory.oracles.base import Exact, Oracle
 class GaussianMean(Oracle):
     """Training z ~ N(μ, σ²), test z ~ N(μ + shift, σ²), loss (z − θ)², and θ̂ = shrinkage·z̄ + noise.
 
+    μ is `mu` and σ is `sigma`.
+
     The noise stands for a network's seed: `seed_noise` is the deviation of a part drawn once for each seed, and
     `order_noise` of a part drawn for each run.
     """

@@ -10,7 +10,7 @@ from gemtheory.oracles.base import Exact, Oracle
 
 @dataclass(frozen=True, kw_only=True)
 class LeastSquares(Oracle):
-    """y = Σx + N(0, σ²) for `p` standard normal inputs, fitted without an intercept. An example is x, then y."""
+    """y = Σx + N(0, `sigma`²) for `p` standard normal inputs, fitted without an intercept. An example is x, then y."""
 
     p: int
     sigma: float = 1.0

@@ -43,7 +43,7 @@ def read_runs(
     """Runs that were made elsewhere, from tables with one row for each run or from trackers' histories.
 
     Args:
-        path: A CSV, JSON, Parquet or NPZ file, a pattern such as "logs/*/metrics.csv", or a DataFrame; a list of
+        path: A CSV, JSON, Parquet or NPZ file, a pattern such as `logs/*/metrics.csv`, or a DataFrame; a list of
             those; or a dict from objectives' names to any of them.
         columns: Maps roles such as "test_loss" to the file's own names. "-NAME" changes the sign, and "" says that
             there is no such column.

@@ -31,6 +31,19 @@ class PointCost:
 
 @dataclass(frozen=True, repr=False)
 class Cost(Printable):
+    """What a study will take. It prints as a table.
+
+    Attributes
+    ----------
+    points
+        For each point of a sweep, or for the one study: `runs`, `flops`, `seconds`, `memory_bytes`, `stored_bytes`, and
+        `how` each arm is trained.
+    device
+        What the times are for.
+    without_data
+        Whether random examples of the same size stood in for a data set that is not on this machine.
+    """
+
     points: tuple[PointCost, ...]
     device: str
     without_data: bool
@@ -58,7 +71,22 @@ class Cost(Printable):
 
 
 def cost(study: Study | Sweep, device: str | None = None, timed: bool = True) -> Cost:
-    """Runs, arithmetic, memory, disk and, if `timed`, the time on one worker of this machine."""
+    """Runs, arithmetic, memory, disk and, if `timed`, the time on one worker of this machine.
+
+    Parameters
+    ----------
+    study
+        A `gt.Study` or a `gt.Sweep`.
+    device
+        As for `gt.run`.
+    timed
+        Whether to train for a moment, to foresee the time.
+
+    Returns
+    -------
+    Cost
+        The figures of each point.
+    """
     chosen, points, without_data = chosen_device(device), [], False
     with sharing(), preserved_globals(), torch_settings(1):
         for point in study.studies.values() if isinstance(study, Sweep) else [study]:

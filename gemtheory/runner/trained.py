@@ -30,7 +30,15 @@ from gemtheory.study.study import Study
 
 
 class DrawExamples(NamedTuple):
-    """Each sample is a torch Dataset, with `inputs`, `targets`, `labels` and `rows` for the whole of it."""
+    """Each sample is a torch Dataset, with `inputs`, `targets`, `labels` and `rows` for the whole of it.
+
+    Attributes
+    ----------
+    train, test
+        The draw's D and T.
+    validation
+        None if the source has no validation sample.
+    """
 
     train: SampleDataset
     test: SampleDataset
@@ -56,6 +64,13 @@ def networks(study: Study, store: str | PathLike[str], objective: str, *, bare: 
 
     Give them the inputs of `gt.examples`. A network that was trained on images also takes 8-bit images, or those
     divided by 255, and standardises them itself; with `bare` it does not. An estimator is fitted again.
+
+    Parameters
+    ----------
+    study, store
+        The study, and the folder that it was run into.
+    objective
+        The arm's name.
     """
     prepared, runs = _stored(study, store, CPU)
     job = _job(prepared, objective)
@@ -63,7 +78,17 @@ def networks(study: Study, store: str | PathLike[str], objective: str, *, bare: 
 
 
 def rescore(study: Study, store: str | PathLike[str], shifts: Mapping[str, Any], device: str | None = None) -> Runs:
-    """The runs of a study with `keep_weights`, scored on new `shifts`. Read them with `Runs.under`."""
+    """The runs of a study with `keep_weights`, scored on new `shifts`. Read them with `Runs.under`.
+
+    Parameters
+    ----------
+    study, store
+        The study, and the folder that it was run into.
+    shifts
+        Functions of a batch of inputs, such as `gt.data.JPEG(10)`, by name.
+    device
+        As for `gt.run`.
+    """
     chosen = chosen_device(device)
     if not shifts:
         raise InputError("rescore needs at least one shift")

@@ -89,6 +89,14 @@ class Tuning(Printable):
         For each arm that was tuned, the winning settings.
     budgets
         For each arm of the study, the number of candidates that were tried.
+    name, arms
+        The study's name, and those of its arms.
+    trials
+        Each arm's candidates with their scores; `to_frame()` has them as one table.
+    draws, validation_size
+        The draws that each candidate was trained on, and the examples that scored it.
+    notices
+        What is printed under the table.
     """
 
     name: str

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from helpers import REPOSITORY, blobs, run, study
-from image_files import pictures, write_cifar100
 from scipy.integrate import quad
 from scipy.stats import norm
 
@@ -127,30 +125,3 @@ def test_recording_keeps_the_estimates_of_a_metric():
     assert np.shape(recorded.arrays["test_losses"])[1] < 600
     assert gt.decompose(recorded).gamma.value == pytest.approx(before.gamma.value)
     assert gt.decompose(recorded).test_variance.value == pytest.approx(before.test_variance.value)
-
-
-def test_a_plain_loop_scores_the_kept_networks_as_the_study_did(tmp_path):
-    from experiments.mobilenet_rescored import STUDY, rescored
-
-    root = write_cifar100(tmp_path, "parquet", pictures(100, 100), pictures(100, 100, seed=1)) / "cifar100"
-    # After so few steps a MobileNetV2 all but ignores its input, and would hide wrongly prepared images.
-    small = gt.read_study(STUDY, {"data.root": str(root), "recipe.epochs": 2, "model.name": "resnet20"})
-    runs = run(small, "store")
-    rows = list(rescored(small, Path("store"), root))
-    assert [row["objective"] for row in rows] == ["erm", "gem"]
-    assert [row["test loss"] for row in rows] == pytest.approx(runs.test_loss, abs=1e-5)
-    assert [row["training loss"] for row in rows] == pytest.approx(runs.train_loss, abs=1e-5)
-
-
-def test_the_logged_loss_is_of_augmented_images_in_training_mode():
-    from experiments.mobilenet_rescored import loss_as_logged
-
-    class SeesPadding(torch.nn.Module):
-        def forward(self, images):
-            padded = (images < 0).flatten(1).any(dim=1) & self.training
-            return torch.stack([torch.zeros(len(images)), padded * 10.0], dim=1)
-
-    torch.manual_seed(0)
-    white = np.full((1000, 32, 32, 3), 255, np.uint8), np.zeros(1000, int)
-    # One crop in 81 holds no padding.
-    assert loss_as_logged(SeesPadding().eval(), white) == pytest.approx((80 * 10 + np.log(2)) / 81, abs=0.1)

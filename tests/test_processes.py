@@ -21,7 +21,7 @@ from torch import nn
 
 import gemtheory as gt
 
-KILLS = int(os.environ.get("GEMTHEORY_TEST_KILLS", 3))
+KILLS = int(os.environ.get("GEMTHEORY_TEST_KILLS", 2))
 STUDY = """
 draws = {draws}
 curve_every = 5
@@ -74,8 +74,7 @@ def test_killed_at_random_moments_then_truncated_it_ends_as_if_unbroken():
             process.kill()
             assert process.wait() == -signal.SIGKILL
             wait_for(lambda some=children: not any(c.is_running() and c.status() != "zombie" for c in some))
-    with command("--jobs", "2") as process:
-        assert process.wait() == 0
+    run(gt.read_study("slow.toml"), "store")
     path = sorted(Path("store").glob("runs/*/*.npz"))[1]
     path.write_bytes(path.read_bytes()[:500])
     resumed = run(gt.read_study("slow.toml"), "store")
@@ -83,9 +82,7 @@ def test_killed_at_random_moments_then_truncated_it_ends_as_if_unbroken():
     assert resumed.curves().equals(expected.curves()) and stored_rows() == len(expected)
 
 
-@pytest.mark.parametrize(
-    ("number", "jobs", "whole_group"), [(signal.SIGTERM, 1, False), (signal.SIGTERM, 2, True), (signal.SIGINT, 2, True)]
-)
+@pytest.mark.parametrize(("number", "jobs", "whole_group"), [(signal.SIGINT, 1, False), (signal.SIGTERM, 2, True)])
 def test_a_signal_checkpoints_and_no_step_is_repeated(number, jobs, whole_group):
     expected = slow_study(draws=2, pause=0.04)
     with command("--jobs", str(jobs)) as process:

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gemtheory as gt
+from gemtheory.data.augmentation import Augmentation
 from gemtheory.data.transforms import erase_and_mix
 from gemtheory.learners.network.stacked import Stacked
 
@@ -56,5 +57,5 @@ def test_erasing_is_torchvisions(fill, value):
     torch.manual_seed(0)
     expected = torch.stack([v2.RandomErasing(0.5, value=value)(image) for image in images])
     torch.manual_seed(0)
-    found, _ = erase_and_mix(gt.Augmentation(erase=0.5, erase_with=fill), 2)(images, None)
+    found, _ = erase_and_mix(Augmentation(erase=0.5, erase_with=fill), 2)(images, None)
     assert torch.equal(found, expected) and not torch.equal(found, images)

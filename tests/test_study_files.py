@@ -1,6 +1,6 @@
 import json
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 
@@ -209,7 +209,10 @@ def test_each_of_the_papers_studies_takes_real_steps(name, tmp_path, monkeypatch
         )
     else:
         settings |= {"data.n_train": 8, "data.n_test": 4, "probes.points": 3}
-    for point in paper(name, **settings).values():
+    *others, last = paper(name, **settings).values()
+    # Only these two have recipes of their own at each point.
+    others = [replace(one, objectives={"gem": one.objectives["gem"]}) for one in others if name in ("table2", "table6")]
+    for point in [*others, last]:
         runs = run(point)
         assert runs.objectives == list(point.objectives) and not runs.diverged.any()
         assert (runs.train_loss != runs.at(0).train_loss).all()

@@ -1,6 +1,6 @@
 """Time whole studies beside the peers, record them in timings.json, and rewrite the tables in docs/speed.md.
 
-python -m experiments.benchmark --seed SEED --cifar CIFAR100_FOLDER [PART ...]
+python -m experiments.benchmark --seed SEED [PART ...]
 
 It needs Linux, the benchmark extra, and a machine that is otherwise idle.
 """
@@ -20,7 +20,7 @@ from experiments.benchmark.workloads import MLPS, OWN_CODE, TINY, WIDE, Workload
 RECORD = Path(__file__).with_name("timings.json")
 PARTS = ("mlps", "convolutional", "others", "images", "waits")
 WARM_TURNS = 2
-# The peers get the memory settings that gemtheory makes for itself.
+# The peers get the memory settings that gemtheory's workers have.
 HEAP = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 2**31 - 1}
 PEER_ENVIRONMENT = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in HEAP.items())}
 
@@ -57,7 +57,7 @@ def _timings(turns: list[dict[str, Any]], workload: Workload) -> dict[str, Any]:
     return turns[0] | times | {"memory": max(turn["memory"] for turn in turns)}
 
 
-def measured(part: str, seed: int, cifar: Path) -> Any:
+def measured(part: str, seed: int) -> Any:
     workloads = drawn(seed)
     if part == "mlps":
         return [contest(workload, ["jax"]) for workload in workloads[:MLPS]]
@@ -72,20 +72,19 @@ def measured(part: str, seed: int, cifar: Path) -> Any:
             contest(OWN_CODE, ["forest"], "random forest", learner="forest"),
         ]
     if part == "images":
-        return {model: answer_of(Entry("full_networks", (model, cifar))) for model in summary.FULL_NETWORKS}
-    return answer_of(Entry("waits", [cifar]))
+        return {model: answer_of(Entry("full_networks", [model])) for model in summary.FULL_NETWORKS}
+    return answer_of(Entry("waits", []))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, required=True)
-    parser.add_argument("--cifar", type=Path, required=True)
     parser.add_argument("parts", nargs="*", help=f"by default all of: {', '.join(PARTS)}")
     arguments, record = parser.parse_args(), json.loads(RECORD.read_text()) if RECORD.exists() else {}
     if record.get("seed") != arguments.seed:
         record = {"seed": arguments.seed}
     for part in arguments.parts or PARTS:
-        record[part] = measured(part, arguments.seed, arguments.cifar)
+        record[part] = measured(part, arguments.seed)
         RECORD.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
     if record.keys() >= set(PARTS):
         summary.write(record)

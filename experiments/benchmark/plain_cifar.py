@@ -27,6 +27,11 @@ def read_split(root: Path, split: str) -> Split:
     return np.stack(images), np.array([row["fine_label"] for row in rows])
 
 
+def random_split(count: int) -> Split:
+    """For timing, as random pixels cost what real ones do."""
+    return np.random.default_rng(count).integers(0, 256, (count, 32, 32, 3), np.uint8), np.arange(count) % 100
+
+
 class Pictures(Dataset):
     def __init__(self, split: Split, transform: Callable) -> None:
         self.images, self.labels, self.transform = *split, transform

@@ -5,14 +5,15 @@ import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+import nbformat
 import numpy as np
-import torch
+from nbclient import NotebookClient
 
 import gemtheory as gt
 from experiments.benchmark.turns import serve
@@ -28,24 +29,18 @@ def seconds(work: Callable[[], Any], repeats: int = 2) -> float:
     return min(times)
 
 
+def python(*arguments: Any) -> None:
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+
 def command(*arguments: str) -> float:
-    return seconds(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True), 3)
+    return seconds(lambda: python(*arguments))
 
 
 def analysis() -> dict[str, float]:
-    waits = {}
-    for count in (1000, 10_000):
-        losses = np.random.default_rng(0).random((count, 10_000), np.float32)
-
-        def work(losses: np.ndarray = losses) -> None:
-            gt.decompose(gt.Runs.from_arrays(losses[:, 0], losses, shared_test=True))
-
-        name, took = f"from_arrays and decompose, {count:,} runs × 10,000 shared examples", seconds(work)
-        tracemalloc.start()
-        work()
-        waits[f"{name} ({tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB beyond the input)"] = took
-        tracemalloc.stop()
-    return waits
+    losses = np.random.default_rng(0).random((10_000, 10_000), np.float32)
+    took = seconds(lambda: gt.decompose(gt.Runs.from_arrays(losses[:, 0], losses, shared_test=True)))
+    return {"decompose 10,000 runs × 10,000 shared examples": took}
 
 
 def many_runs(scratch: Path) -> dict[str, float]:
@@ -74,42 +69,35 @@ def many_runs(scratch: Path) -> dict[str, float]:
     return waits
 
 
-def growth(scratch: Path) -> dict[str, float]:
-    """Each size in a process of its own, for its peak memory."""
-    code = (
-        "import sys, time, gemtheory as gt; model = gt.models.factory('linear', inputs=2, num_classes=2); "
-        "study = gt.Study('growth', gt.data.Spirals(32, 10_000), model, gt.Recipe(epochs=1), draws=int(sys.argv[1])); "
-        "start = time.time(); gt.decompose(gt.run(study, sys.argv[2], 1, progress=False)); "
-        "print(time.time() - start, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    )
-    waits = {}
-    for draws in (1000, 10_000):
-        output = subprocess.check_output([sys.executable, "-c", code, str(draws), scratch / f"growth-{draws}"])
-        took, kilobytes = map(float, output.split())
-        waits[f"run and decompose {draws:,} draws × 10,000 test examples (peak {kilobytes / 1e3:.0f} MB)"] = took
-    return waits
+def small_study(scratch: Path) -> dict[str, float]:
+    """One study through each interface, with the imports."""
+    study, stores = Path(__file__).parents[1] / "parts" / "small_spirals.toml", (scratch / str(n) for n in count())
+
+    def code() -> str:
+        runs = f"gt.run(gt.read_study({str(study)!r}, {{'draws': 1000}}), {str(next(stores))!r})"
+        return f"import gemtheory as gt; print(gt.summarize({runs}))"
+
+    def notebook() -> None:
+        NotebookClient(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code())])).execute()
+
+    ways = {
+        "a script": lambda: python("-c", code()),
+        "the command line": lambda: python(
+            "-m", "gemtheory", "run", study, "--set=draws=1000", "--store", next(stores)
+        ),
+        "a new notebook": notebook,
+    }
+    return {f"train and summarise 1,000 small networks from {name}": seconds(work) for name, work in ways.items()}
 
 
-def measure(cifar: Path, scratch: Path) -> dict[str, float]:
+def measure(scratch: Path) -> dict[str, float]:
     os.environ |= {"GEMTHEORY_CACHE": str(scratch), "MPLBACKEND": "Agg"}
     waits = {"gemtheory --help": command("-m", "gemtheory", "--help")}
-    for code in (
-        "import torch",
-        "from gemtheory import GEMLoss",
-        "from gemtheory import decompose",
-        "from gemtheory import run",
-    ):
+    for code in ("import torch", "from gemtheory import decompose", "from gemtheory import run"):
         waits[code] = command("-c", code)
-    waits["CIFAR-100 from WebP Parquet, the first time"] = seconds(gt.data.CIFAR100(cifar).open, 1)
-    waits["CIFAR-100 again"] = seconds(gt.data.CIFAR100(cifar).open, 1)
-    images = torch.from_numpy(gt.data.CIFAR100(cifar).open().test.inputs)
-    for shift in (gt.data.JPEG(10), gt.data.Blur(3)):
-        waits[f"{type(shift).__name__} of 10,000 CIFAR images"] = seconds(
-            lambda shift=shift: [shift(part) for part in images.split(64)]
-        )
-    return waits | analysis() | many_runs(scratch) | growth(scratch)
+    return waits | small_study(scratch) | analysis() | many_runs(scratch)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        serve(lambda: measure(Path(sys.argv[1]), Path(folder)))
+        serve(lambda: measure(Path(folder)))

@@ -38,20 +38,13 @@ def mlp_contest(workload: Workload) -> dict[str, Any]:
 
 
 def cifar_contest(model: str, networks: int, images: int, loaders: int) -> dict[str, float]:
-    """Networks an hour with the whole CRD recipe, from the time of an epoch. Random pixels cost the same."""
-    rng = np.random.default_rng(0)
-    x, y = rng.integers(0, 256, (images, 32, 32, 3), np.uint8), np.arange(images) % 100
-    channels_first = np.ascontiguousarray(x.transpose(0, 3, 1, 2))
-    data = gt.data.Arrays(channels_first, y, channels_first[:64] // 2, y[:64], images=True)
-    factory = gt.models.factory(model, num_classes=100)
-
-    def study(epochs: int) -> gt.Study:
-        return gt.Study("timing", data, factory, gt.Recipe(**ours.CRD, epochs=epochs), draws=networks)
-
+    """Networks an hour with the whole CRD recipe, from the time of an epoch."""
     # The first study lets cuDNN choose its algorithms. A short one is subtracted, as a real run has 240 epochs.
-    _, short, long = (seconds(partial(run_ours, study(epochs))) for epochs in (1, 1, 4))
+    studies = [ours.cifar_study(model, networks, images, epochs) for epochs in (1, 1, 4)]
+    _, short, long = (seconds(partial(run_ours, study)) for study in studies)
+    network, split = gt.models.build(model, 100).cuda(), plain_cifar.random_split(images)
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True):
-        epochs = plain_cifar.train(factory().cuda(), (x, y), 0.01, 3, loaders=loaders)
+        epochs = plain_cifar.train(network, split, ours.CRD["lr"], 3, loaders=loaders)
         plain = min(seconds(lambda: (next(epochs), torch.cuda.synchronize())) for _ in range(3))
     whole_run = CIFAR_EPOCHS * CIFAR_IMAGES / images
     return {"gemtheory": 3600 * networks / (whole_run * (long - short) / 3), "loop": 3600 / (whole_run * plain)}

@@ -32,6 +32,7 @@ def check_gradient(setup: Setup, runs: RunGroup) -> None:
     recipe = replace(setup.recipe, batch_size=BATCH_SIZE, micro_batches=1, epochs=1, precision=precision)
     on_card, plain = replace(setup, recipe=recipe), replace(setup, recipe=recipe, execution=Execution())
     alone = RunGroup(runs.sampler, runs.root_seed, runs.members[:1], runs.train.form, runs.train.encode, CPU)
+    runs, alone = runs.shortened(BATCH_SIZE), alone.shortened(BATCH_SIZE)
     try:
         expected = _gradient(plain, alone)
     except (RuntimeError, AssertionError):  # code that is written for a card may not run without one

@@ -8,6 +8,7 @@ are recorded once and repeated for each seed.
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -76,13 +77,14 @@ class Initialiser:
         before = python_state(None, self.build)
         seed_globals(0)
         generators, recorder = host_generators(), _Recorder()
-        with _Readings(recorder), recorder:
+        # `torch.initial_seed` and its kin reach the generator through this name.
+        with mock.patch.object(torch.random, "default_generator", _Watched(recorder)), _Readings(recorder), recorder:
             module = self.build()
         if not recorder.is_complete or any(value.is_cuda for value in state_of(module).values()):
             return None
         if host_generators() != generators or python_state(None, self.build) != before:
             return None
-        # A last guard, against a factory that seeds torch's generator or asks for its seed.
+        # A last guard, against a factory that reaches the generator in another way.
         for key in TRIAL_SEEDS:
             built = self._built(key)
             with torch.no_grad():
@@ -129,6 +131,17 @@ class _Recorder(TorchDispatchMode):
             self.calls.append(partial(_into, result.detach(), partial(func._op, *map(_detached, args), **kwargs)))
         self._made |= {address(leaf): leaf for leaf in tree_leaves(result)}
         return result
+
+
+class _Watched:
+    """torch's generator, for a factory that may seed it or ask for its seed."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        self.recorder = recorder
+
+    def __getattr__(self, name: str) -> Any:
+        self.recorder.is_complete = False
+        return getattr(torch.default_generator, name)
 
 
 class _Readings(TorchFunctionMode):

@@ -273,7 +273,7 @@ def _rehearse(setup: Setup, sampler: Sampler) -> None:
     if isinstance(recipe.optimizer, str) and setup.network.input_format.images is None:
         return
     brief = replace(recipe, batch_size=4, micro_batches=1, epochs=1, early_stopping=None)
-    training = Training(replace(setup, recipe=brief), _trial_runs(setup, sampler, 1, CPU))
+    training = Training(replace(setup, recipe=brief), _trial_runs(setup, sampler, 1, CPU).shortened(brief.batch_size))
     if isinstance(recipe.optimizer, str):
         next(training.feed.epoch(0))
         return

@@ -14,6 +14,7 @@ from gemtheory.symbols import spelt, writable
 MISSING = "n/a"
 MOST_DIGITS = 7
 TEXT_WIDTH = 110
+LONGEST_REMARK = 42
 NO_MATHEMATICS = "tex2jax_ignore mathjax_ignore"  # classes that keep a notebook from reading dollar signs as such
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
@@ -78,6 +79,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+    last_has_remarks: bool = False  # after a colon in the last column. In a terminal a long one goes below its row
 
     def __str__(self) -> str:
         return self.text()
@@ -87,11 +89,14 @@ class Table:
         from rich.cells import cell_len
 
         lines = [list(map(writable, line)) for line in (self.header, *self.rows)] if self.rows else []
-        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-        body = [
-            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
-            for line in lines
-        ]
+        remarks = [""] * len(lines)
+        for index, line in enumerate(lines):
+            if self.last_has_remarks and len(line[-1]) > LONGEST_REMARK:
+                line[-1], _, remarks[index] = line[-1].partition(": ")
+        widths, body = [max(map(cell_len, column)) for column in zip(*lines, strict=True)], []
+        for line, remark in zip(lines, remarks, strict=True):
+            row = "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+            body.append(f"{row.rstrip()}\n    ({remark})" if remark else row.rstrip())
         if body:
             body.insert(1, "  ".join("-" * width for width in widths))
         notes = [wrapped(note, "* ") for note in self.notes]

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from joblib import Memory
+from joblib import Memory, Parallel, delayed
 
 from experiments.calibration import on_differences, on_networks, on_oracles, on_predictions, on_tables
 from experiments.documents import replace_block
@@ -23,22 +23,23 @@ ROWS = {  # the designs and quantities of each
     "Paired: long tails": (["long tails differences"], PAIRED),
     "Paired: skewed to one side": (["skewed differences"], PAIRED),
     "Paired: networks": (["networks"], PAIRED),
+    "Paired: networks, shared test set": (["networks, shared test"], PAIRED),
     "Paired: oracles": (["independent", "nested"], PAIRED),
     "Paired: oracles, shared test set": (["shared test"], PAIRED),
-    "Paired: folds and repeated splits": (["folds"], PAIRED),
+    "Paired: folds and repeated splits": (["folds", "small splits"], PAIRED),
     "Paired: groups": (["groups"], PAIRED),
     "Γ and other means: oracles": (["independent", "nested"], MEANS),
-    "Γ and other means: shared test set": (["shared test"], MEANS),
+    "Γ and other means: shared test set": (["shared test", "networks, shared test"], MEANS),
     "Γ and other means: networks": (["networks"], MEANS),
     "Γ and other means: pools": (["pool"], MEANS),
-    "Γ and other means: folds and repeated splits": (["folds"], MEANS),
+    "Γ and other means: folds and repeated splits": (["folds", "small splits"], MEANS),
     "Γ and other means: groups": (["groups"], MEANS),
     "A, B + C and the brackets": (
         [*on_oracles.DESIGNS, "networks"],
         ["A", "B + C", "bracket on B", "bracket on C"],
     ),
-    "V: oracles, pools, folds and groups": ([*on_oracles.DESIGNS, "pool", "folds", "groups"], ["V"]),
-    "V: networks": (["networks"], ["V"]),
+    "V: oracles, pools, folds and groups": ([*on_oracles.DESIGNS, "pool", "folds", "small splits", "groups"], ["V"]),
+    "V: networks": (["networks", "networks, shared test"], ["V"]),
     "AUC": (["predictions"], ["AUC"]),
     "Bias and variance of predictions": (
         ["predictions"],
@@ -51,12 +52,9 @@ def measure(store: str) -> pd.DataFrame:
     """Finished cells are kept in `store`, so a study that was stopped goes on where it was."""
     cells = [*on_differences.cells(), *on_tables.cells(), *on_networks.cells(str(Path(store) / "networks"))]
     cells += [*on_oracles.cells(), *on_predictions.cells()]
-    memory, records = Memory(Path(store) / "cells", verbose=0), []
-    for function, *arguments in cells:
-        print(function.__module__.rpartition(".")[2], *arguments, flush=True)
-        records += memory.cache(function)(*arguments)
-        pd.DataFrame(records).to_csv(Path(store) / RECORD.name, index=False)
-    return pd.DataFrame(records)
+    memory = Memory(Path(store) / "cells", verbose=0)
+    found = Parallel(-1, verbose=10)(delayed(memory.cache(function))(*arguments) for function, *arguments in cells)
+    return pd.DataFrame(record for records in found for record in records)
 
 
 def table(records: pd.DataFrame) -> Table:
@@ -73,7 +71,7 @@ def _cell(records: pd.DataFrame) -> str:
         return ""
     coverage = "–".join(dict.fromkeys(f"{limit:.0f}" for limit in records["coverage"].agg(["min", "max"])))
     # Power is measured against Student's interval, and means little where that leaves out a source of error.
-    comparable = records[~records["design"].isin(["shared test", "folds", "groups"])]
+    comparable = records[~records["design"].str.contains("shared test|folds|splits|groups")]
     return (
         f"{coverage} ({comparable['power_against_t'].min():.0f})"
         if comparable["power_against_t"].notna().any()

@@ -134,6 +134,7 @@ class Comparison(Result):
             ["objective", "metric", "baseline", "difference", interval, "won, lost", "p (Holm)", "verdict"],
             rows,
             [*self.method_notes(), f"{self.contrasts[0].baseline}: {counts}", *rest],
+            last_has_remarks=True,
         )
 
     def method_notes(self) -> list[str]:

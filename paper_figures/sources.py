@@ -28,7 +28,7 @@ ROLES = {
     **{f"figure{number}": Role(f"figure{number}", (90,)) for number in ("1a", "1b", 5)},
     **{f"figure{number}": Role(f"figure{number}", CRD) for number in (2, 3, 4, 7)},
     "figure6": Role("figure6", (100,), setting="spirals, {}"),
-    "spirals_with_room": Role("figure6", (100,), label="with room for the gain", setting="spirals {}"),
+    "spirals_with_room": Role("figure6", (100,), setting="spirals, {}"),
     "full_mobilenet": Role("table1 table3 figure4", CRD, label="MobileNetV2"),
     "full_mobilenet_measured": Role("scores", CRD, label="MobileNetV2"),
     "few_shot_mobilenet_measured": Role("scores", CRD, label="MobileNetV2 at 10%"),

@@ -73,7 +73,7 @@ def _identity(backbone: Backbone, code: Any) -> str:
 
 def _features(backbone: Backbone, examples: Examples, device: torch.device) -> np.ndarray:
     backbone.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    parts, step = [], 256 if device.type == "cuda" else 4
+    parts, step = [], 256 if device.type == "cuda" else 8
     for start in tqdm(range(0, len(examples), step), "Backbone features", delay=2, mininterval=2):
         rows = range(start, min(start + step, len(examples)))
         batch = torch.stack([backbone.prepared(_image(examples.inputs[row])) for row in rows])

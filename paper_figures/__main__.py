@@ -23,7 +23,7 @@ from paper_figures.figures import figure_of
 from paper_figures.sources import Source, sources
 from paper_figures.summary import summary
 
-ON_THE_PAGE = ("summary", "brackets", "figure6", "not-run")
+ON_THE_PAGE = ("summary", "brackets", "figure6-spirals_with_room", "scores-tuned", "not-run")
 TABLES: dict[str, Callable[[Source], Table]] = {
     **dict.fromkeys(printed.ACCURACIES, tables.accuracies),
     "table3": tables.variances,

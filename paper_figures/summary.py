@@ -26,7 +26,7 @@ HEADLINES = (
         "… on scarce or imbalanced data (Figures 2, 3)", ("figure2 over ERM", "figure3 over ERM"), "MobileNetV2 at 10%"
     ),
     Headline("… on a frozen backbone (Table 7)", ("table7 over ERM",), "frozen backbone at 10%"),
-    Headline("… on spirals (Figure 6)", ("figure6 over ERM",), "spirals, noise 0.08"),
+    Headline("… on spirals (Figure 6)", ("figure6 over ERM",), "spirals, 3.25 turns"),
     Headline("… under blur or JPEG (Figure 1)", ("figure1a over ERM", "figure1b over ERM"), "CNN under blur"),
 )
 

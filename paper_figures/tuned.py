@@ -18,7 +18,9 @@ def figure(source: Source, frames: Mapping[str, pd.DataFrame]) -> Figure:
     draws = []
     for label, runs in source.points.items():
         draws += [partial(_candidates, label, frames[f"tuning-{label}"]), partial(scores.draw, runs)]
-    return panels(draws, (3.9, 2.9), len(source.points))
+    drawn = panels(draws, (3.9, 2.9), len(source.points))
+    drawn.suptitle(source.scale, fontsize="small", style="italic")
+    return drawn
 
 
 def _candidates(network: str, tried: pd.DataFrame, ax: Axes) -> None:

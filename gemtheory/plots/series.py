@@ -92,7 +92,10 @@ def add_legend(ax: Axes) -> None:
 def log_scale(ax: Axes, frame: pd.DataFrame) -> None:
     """For a frame with some value above zero. An interval that reaches zero runs off the axis."""
     known = frame[["value", "high"]].astype(float)
-    ax.set(yscale="log", ylim=(known["value"][known["value"] > 0].min() / 4, 1.3 * np.nanmax(known)))
+    positive = known["value"][known["value"] > 0]
+    # A model that fits its data exactly leaves a variance of rounding, which would flatten all else.
+    lowest = max(positive.min() / 4, positive.quantile(0.75) * 1e-8)
+    ax.set(yscale="log", ylim=(lowest, 1.3 * np.nanmax(known)))
 
 
 def rest_of_settings(labels: Sequence[Any], *shown: str) -> dict[Any, str]:

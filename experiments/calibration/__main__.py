@@ -58,7 +58,7 @@ def measure(store: str) -> pd.DataFrame:
 
 
 def table(records: pd.DataFrame) -> Table:
-    """The range of coverage over each row's learners and quantities, and for differences the least power."""
+    """The range of coverage over each row's learners and quantities, and the median power."""
     rows = []
     for name, (designs, quantities) in ROWS.items():
         chosen = records[records["design"].isin(designs) & records["quantity"].isin(quantities)]
@@ -70,13 +70,10 @@ def _cell(records: pd.DataFrame) -> str:
     if records.empty:
         return ""
     coverage = "–".join(dict.fromkeys(f"{limit:.0f}" for limit in records["coverage"].agg(["min", "max"])))
-    # Power is measured against Student's interval, and means little where that leaves out a source of error.
-    comparable = records[~records["design"].str.contains("shared test|folds|splits|groups")]
-    return (
-        f"{coverage} ({comparable['power_against_t'].min():.0f})"
-        if comparable["power_against_t"].notna().any()
-        else coverage
-    )
+    # Student's test is no reference where it leaves out a source of error.
+    if records["design"].str.contains("shared test|pool|folds|splits|groups|predictions").any():
+        return f"{coverage} ({records['power_against_known_error'].median():.0f}†)"
+    return f"{coverage} ({records['power_against_t'].median():.0f})"
 
 
 if __name__ == "__main__":

@@ -120,7 +120,10 @@ class Assembler:
         self.do(f"%i{number} = phi i64 [{start}, %{before}], [%next{number}, %end{number}]")
         yield f"%i{number}"
         self.do(f"br label %end{number}\nend{number}:\n%next{number} = add nsw i64 %i{number}, {step}")
-        self.do(f"br i1 {self.named(f'icmp slt i64 %next{number}, {stop}')}, label %loop{number}, label %after{number}")
+        branch = f"br i1 {self.named(f'icmp slt i64 %next{number}, {stop}')}, label %loop{number}, label %after{number}"
+        if isinstance(stop, int):  # if LLVM took all loops to be equally long, it would spill a product's running sums
+            branch += f', !prof !{{!"branch_weights", i32 {min((stop - start - 1) // step, 2**30)}, i32 1}}'
+        self.do(branch)
         self.label(f"after{number}")
 
     def intrinsic(self, name: str, result: str, *arguments: object) -> str:

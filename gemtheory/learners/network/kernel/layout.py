@@ -1,9 +1,9 @@
 """Where each array lies in memory, and which of its axes is contiguous."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from gemtheory.learners.network.kernel.fusion import Band, Nest
 from gemtheory.learners.network.kernel.tiling import Tiling, cheapest_tilings, contiguous_axis
 
 CACHE_LINE = 64
+ALIASING_BYTES = 1024
 
 
 @dataclass(eq=False)
@@ -26,15 +27,24 @@ class Buffer:
     width: int  # the room along that axis; what lies past the last element is never used
     base: str
     offset: int = 0
+    is_dense: bool = False  # as the caller's arrays are
 
-    @property
+    @cached_property
     def strides(self) -> list[int]:
-        outer = [1 if axis == self.inner else size for axis, size in enumerate(self.shape)]
-        return [1 if axis == self.inner else self.width * math.prod(outer[axis + 1 :]) for axis in range(len(outer))]
+        """Rows that lie a large power of two apart would share few of the cache's sets, so they get a gap."""
+        strides, stride = [1] * len(self.shape), self.width
+        for axis in reversed(range(len(self.shape))):
+            if axis != self.inner:
+                if not self.is_dense and stride * self.dtype.itemsize % ALIASING_BYTES == 0:
+                    stride += CACHE_LINE // self.dtype.itemsize
+                strides[axis], stride = stride, stride * self.shape[axis]
+        return strides
 
     @property
     def elements(self) -> int:
-        return self.width * math.prod(size for axis, size in enumerate(self.shape) if axis != self.inner)
+        """With the unused ones."""
+        spans = (size * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return max([self.width, *spans])
 
     @property
     def room(self) -> int:
@@ -93,7 +103,8 @@ class Memory:
             dying[last].append(array)
         copies: dict[Array, list[Buffer]] = {}
         for array, base in callers.items():
-            copies[array] = [Buffer(array.shape, array.dtype, len(array.shape) - 1, (1, *array.shape)[-1], base)]
+            last, width = len(array.shape) - 1, (1, *array.shape)[-1]
+            copies[array] = [Buffer(array.shape, array.dtype, last, width, base, is_dense=True)]
         writers = {store.array: nest.band for nest in nests for store in nest.stores}
         work: list[Pass | Transposition] = []
         for nest, tiling in zip(nests, chosen, strict=True):

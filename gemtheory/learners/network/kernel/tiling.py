@@ -46,6 +46,7 @@ def cheapest_tilings(nests: Sequence[Nest], lanes: int, registers: int, fixed: d
     """A beam search. An array's first layout is free unless it is `fixed`; each further one costs a transposed copy."""
     options = [list(_tilings(nest, lanes, registers)) for nest in nests]
     last_need = {array: k for k, some in enumerate(options) for option in some for array, _ in option.needs}
+    writers = {store.array: nest.band for nest in nests for store in nest.stores}
     # A set of layouts is a number, with one bit for each axis of each array.
     first_bit = dict(zip(last_need, itertools.accumulate((len(a.shape) for a in last_need), initial=0), strict=False))
     bits = {array: (2 ** len(array.shape) - 1) << first_bit[array] for array in last_need}
@@ -54,10 +55,15 @@ def cheapest_tilings(nests: Sequence[Nest], lanes: int, registers: int, fixed: d
     for number, some in enumerate(options):
         done = sum(bits[array] for array in {a for option in some for a, _ in option.needs if last_need[a] == number})
         extended: dict[int, tuple[float, Any]] = {}
+        band = nests[number].band
+        turns = band.turns if band else 1
         for option in some:
-            needs = [(bits[a], 1 << (first_bit[a] + axis), _transposing(a, axis, lanes)) for a, axis in option.needs]
+            needs = []
+            for array, axis in option.needs:
+                copying = _transposing(array, axis, lanes) * (turns if writers.get(array) is band else 1)
+                needs.append((bits[array], 1 << (first_bit[array] + axis), copying))
             for held, (cycles, chosen) in beam.items():
-                cycles += option.cycles
+                cycles += option.cycles * turns
                 for any_layout, wanted, copying in needs:
                     cycles += copying if held & any_layout and not held & wanted else 0
                     held |= wanted

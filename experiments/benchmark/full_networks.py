@@ -13,8 +13,8 @@ import gemtheory as gt
 from experiments.benchmark import ours, plain_cifar
 from experiments.benchmark.turns import serve
 
-IMAGES = 64 * 40
-EPOCHS = {"gemtheory": (12, 20), "PyTorch loop": (0, 2)}  # a study must be long enough to be compiled
+IMAGES = 64 * 20
+SHARES = 1000  # it times one share of a study that is long enough to be compiled, as a real one is
 
 
 def one_plain(model: str, epochs: int) -> None:
@@ -27,12 +27,14 @@ def train_plain(model: str, epochs: int) -> None:
 
 def train_ours(model: str, epochs: int) -> None:
     with tempfile.TemporaryDirectory() as store:
-        gt.run(ours.cifar_study(model, cpu_count(), IMAGES, epochs), store, -1, device="cpu", progress=False)
+        study = ours.cifar_study(model, SHARES * cpu_count(), IMAGES, epochs)
+        gt.run(study, store, -1, device="cpu", part=(1, SHARES), progress=False)
 
 
-def images_a_second(train: Callable[[int], None], short: int, long: int) -> float:
+def images_a_second(train: Callable[[int], None]) -> float:
     """In training. A shorter run is subtracted, as real ones have 240 epochs to spread their start over."""
-    train(0)  # starts the workers
+    short, long = 1, 3
+    train(short)  # starts the workers, and compiles
     clock = [time.perf_counter()]
     for epochs in (short, long):
         train(epochs)
@@ -42,7 +44,7 @@ def images_a_second(train: Callable[[int], None], short: int, long: int) -> floa
 
 def rates(model: str) -> dict[str, float]:
     trainers = {"gemtheory": train_ours, "PyTorch loop": train_plain}
-    return {name: images_a_second(partial(train, model), *EPOCHS[name]) for name, train in trainers.items()}
+    return {name: images_a_second(partial(train, model)) for name, train in trainers.items()}
 
 
 if __name__ == "__main__":

@@ -25,22 +25,34 @@ def with_auc(runs: Runs) -> Runs:
         outputs = outputs.reshape(len(rows), labels.shape[1], -1).astype(float)
         with np.errstate(invalid="ignore"):  # padding
             scores = outputs[..., 1] - outputs[..., 0] if outputs.shape[2] == 2 else outputs[..., 0]
-        for row, score, size in zip(rows, scores, sizes[rows], strict=True):
-            areas[row], influence[row, :size] = _area(score[:size], labels[row, :size] == 1)
+        present = np.arange(labels.shape[1]) < sizes[rows, None]
+        areas[rows], influence[rows] = _areas(scores, present & (labels[rows] == 1), present & (labels[rows] != 1))
     return replace(runs.with_columns(auc=areas), arrays={**runs.arrays, "auc": Rows.holding(influence)})
 
 
-def _area(scores: np.ndarray, positive: np.ndarray) -> tuple[float, np.ndarray]:
-    """The AUC, with ties counting half, and DeLong's influence of each example. NaN if a class is absent."""
-    if positive.all() or not positive.any():
-        return np.nan, np.zeros(len(scores))
-    ranked_right = np.empty(len(scores))  # the share of the other class that an example is on the right side of
-    ranked_right[positive] = _share_below(scores[positive], scores[~positive])
-    ranked_right[~positive] = 1 - _share_below(scores[~positive], scores[positive])
-    area = float(ranked_right[positive].mean())
-    return area, (ranked_right - area) / np.where(positive, positive.mean(), 1 - positive.mean())
+def _areas(scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's AUC, with ties counting half, and DeLong's influence of each example. NaN if a class is absent."""
+    order = scores.argsort(axis=1)
+    scores, positive, negative = (np.take_along_axis(values, order, axis=1) for values in (scores, positive, negative))
+    positives, negatives = positive.sum(axis=1, keepdims=True), negative.sum(axis=1, keepdims=True)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        # The share of the other class that an example is on the right side of.
+        ranked_right = np.where(
+            positive, _below(scores, negative) / negatives, 1 - _below(scores, positive) / positives
+        )
+        areas = np.where(positive, ranked_right, 0).sum(axis=1, keepdims=True) / positives
+        in_order = (ranked_right - areas) * (positives + negatives) / np.where(positive, positives, negatives)
+    influence = np.zeros(scores.shape)
+    np.put_along_axis(influence, order, np.where((positive | negative) & ~np.isnan(areas), in_order, 0), axis=1)
+    return areas[:, 0], influence
 
 
-def _share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-    ordered = np.sort(others)
-    return (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / (2 * len(others))
+def _below(ordered: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """For each of a row's sorted scores, how many of the `counted` ones are lower, plus half of those that tie."""
+    up_to = counted.cumsum(axis=1)
+    starts_a_tie = np.ones(ordered.shape, bool)
+    starts_a_tie[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    ends_a_tie = np.roll(starts_a_tie, -1, axis=1)
+    lower = np.maximum.accumulate(np.where(starts_a_tie, up_to - counted, 0), axis=1)
+    not_higher = np.minimum.accumulate(np.where(ends_a_tie, up_to, ordered.shape[1])[:, ::-1], axis=1)[:, ::-1]
+    return (lower + not_higher) / 2

@@ -26,6 +26,7 @@ from gemtheory.usercode.descriptions import describe
 SMALLEST_PROBABILITY = float(np.finfo(np.float64).eps)  # as in scikit-learn's log_loss
 MEASURED_VALUES = 1 << 24  # of the inputs that are predicted at once
 GROUPED_VALUES, LARGEST_GROUP = 100_000, 32  # runs on small data are handed out several at a time
+LEAST_GROUPS = 32  # so that the first, which is timed alone, is short, and workers finish together
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,7 +70,7 @@ def estimator_learner(arm: Arm, problem: Problem) -> Learner | None:
     task, features = _task(template, problem), inputs[0].numel()
     check_loss(task, problem.sampler)
     group = GROUPED_VALUES // (features * (problem.sampler.design.n or 1))
-    group = problem.width or max(min(group, LARGEST_GROUP, problem.runs // 8), 1)
+    group = problem.width or max(min(group, LARGEST_GROUP, problem.runs // LEAST_GROUPS), 1)
     definition = {"model": describe(template), "loss": describe(task.loss), "inputs": describe(form.augmentation)}
     if problem.sampler.columns is not None:  # a pipeline may pick its columns by name
         definition["columns"] = describe([str(column) for column in problem.sampler.columns])

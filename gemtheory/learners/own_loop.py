@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from gemtheory.data.loading import InputFormat
-from gemtheory.data.nested import map_leaves
+from gemtheory.data.nested import is_nested, map_leaves
 from gemtheory.data.run_group import RunGroup
 from gemtheory.data.sample_dataset import SampleDataset, as_given
 from gemtheory.errors import InputError
@@ -31,6 +31,7 @@ from gemtheory.study.method import Arm
 from gemtheory.study.recipe import Recipe
 from gemtheory.usercode.descriptions import describe
 
+WHOLE_EPOCH_BYTES = 8 << 20
 OTHER_MODULE = "returned."  # before the names of weights that the study's model could not take back
 
 
@@ -92,6 +93,18 @@ class Batches:
         return len(self._fit.feed.steps)
 
     def __iter__(self) -> Iterator[tuple[Any, Tensor]]:
+        return self._cut_from_whole() if self._fit.gathers_whole_epochs else self._fed()
+
+    def _cut_from_whole(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """The same batches, with less work for each."""
+        feed, loader = self._fit.feed, self._fit.runs.train
+        rows = feed.shuffled(np.array([self._epoch]))[1][:, 0]
+        inputs = loader.model_inputs(next(loader.raw_inputs(rows, None, [slice(None)], None)))[0].numpy()
+        targets = as_given(next(loader.targets(rows, [slice(None)]))[0], loader).numpy()
+        for ((part, _),) in feed.steps:
+            yield torch.from_numpy(inputs[part]), torch.from_numpy(targets[part])
+
+    def _fed(self) -> Iterator[tuple[Any, Tensor]]:
         fit = self._fit
         for (part,) in fit.feed.epoch(self._epoch):
             if fit.learner.network.anatomy.random_forward:  # as our own loop does, so that dropout is paired too
@@ -168,6 +181,11 @@ class OwnLoopFit(Fit):
         self.feed = Feed(runs, network, replace(learner.recipe, micro_batches=1))
         self.stopping = EarlyStopping(None, self.population)
         self.is_the_studys_model = True
+        is_plain = self.feed.only_gathers and not (
+            is_nested(runs.train.examples.inputs) or network.anatomy.random_forward
+        )
+        is_small = runs.train.rows.size * network.anatomy.input_bytes <= WHOLE_EPOCH_BYTES
+        self.gathers_whole_epochs = runs.device.type == "cpu" and is_plain and is_small
 
     def train(self, watcher: Watcher) -> None:
         model, initial = self.population.module, self.population.weight_norms()

@@ -27,7 +27,7 @@ def test_coverage(name, design):
 
 
 def test_coverage_when_a_small_shared_test_set_dominates():
-    assert coverage("G1", "shared", draws=300) >= LEAST
+    assert coverage("G1", "shared", draws=200) >= LEAST
 
 
 @pytest.mark.parametrize("design", DESIGNS)

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,12 +16,19 @@ def from_the_repository(monkeypatch):
     monkeypatch.syspath_prepend(REPOSITORY)
 
 
-def test_the_replication_tables_are_what_the_recorded_runs_give(tmp_path):
+def test_the_replication_tables_are_what_the_recorded_runs_give(tmp_path, monkeypatch):
+    from paper_figures import __main__ as redrawing
     from paper_figures.summary import HEADLINES
 
+    def save(figure, stem):
+        """Rendering them all would take long, and the next test renders some."""
+        assert any(ax.has_data() for ax in figure.axes)
+        for suffix in ("png", "pdf"):
+            Path(f"{stem}.{suffix}").touch()
+
     drawn, page = tmp_path / "drawn", (REPOSITORY / "docs" / "replication.md").read_text(encoding="utf-8")
-    command = [sys.executable, "-m", "paper_figures", "experiments/recorded", "--out", drawn]
-    subprocess.run(command, cwd=REPOSITORY, check=True)
+    monkeypatch.setattr(redrawing, "save", save)
+    redrawing.main(REPOSITORY / "experiments" / "recorded", drawn)
     assert {path.name for path in drawn.iterdir()} == {p.name for p in (REPOSITORY / "paper_figures/drawn").iterdir()}
     for table in drawn.glob("*.md"):
         text = table.read_text(encoding="utf-8")

@@ -36,6 +36,17 @@ def test_auc_is_scikit_learns_with_delongs_error():
     assert auc.high - auc.value == pytest.approx(stats.t.ppf(0.975, 59) * delong, rel=0.02)
 
 
+def test_each_runs_auc_is_its_own_with_ties_and_a_missing_class():
+    from gemtheory.analysis.auc import with_auc
+
+    rng = np.random.default_rng(0)
+    scores, labels = rng.integers(0, 4, (5, 30)).astype(float), rng.integers(0, 2, (5, 30))
+    labels[4] = 1
+    runs = gt.Runs.from_arrays(None, scores, test_outputs=scores, test_labels=labels)
+    areas = with_auc(runs).columns["auc"]
+    assert areas[:4] == pytest.approx(list(map(roc_auc_score, labels[:4], scores[:4]))) and np.isnan(areas[4])
+
+
 def test_a_difference_in_auc_covers_the_populations():
     rng, covered = np.random.default_rng(0), 0
     truth = stats.norm.cdf(1.5 / np.sqrt(2.5)) - stats.norm.cdf(1 / np.sqrt(2.5))

@@ -199,6 +199,8 @@ def test_each_of_the_papers_studies_takes_real_steps(name, tmp_path, monkeypatch
         monkeypatch.setattr(gt.data.ImageNet, "classes", 8)
         settings |= {"data.root": str(write_folders(tmp_path / "data", 8, 1)), "model.num_classes": 8}
         settings["recipe.batch_size"] = 8
+        if name != "table2":  # which has their network too
+            settings["model.name"] = "cnn"
         settings |= {f"recipe.augmentation.{key}": 32 for key in ("size", "resize", "train_size")}
     elif isinstance(source, gt.data.CIFAR100):
         scarce = name in ("figure2", "figure3", "figure4", "figure7", "table7")

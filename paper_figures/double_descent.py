@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -47,7 +46,7 @@ def _losses(points: dict[int, gt.Runs], exact: bool, ax: Axes) -> None:
         ax.plot(list(points), frame["value"], label=name, linestyle="" if exact else "-", **marks)
         ax.vlines(list(points), frame["low"], frame["high"], color=marks["color"])
     if exact:
-        counts = np.arange(1, study.DIMENSIONS + 1)
+        counts = range(1, study.DIMENSIONS + 1)
         lines = ax.plot(counts, [study.exact_losses(count) for count in counts], color="black", linewidth=0.7)
         lines[0].set_label("exact")
         ax.set_ylim(-0.2, 1.5 * frame["high"].max())

@@ -74,7 +74,8 @@ def with_groups(train: Examples, test: Examples, groups: Any) -> tuple[Examples,
         if len(whole) != len(train) + len(test):
             raise InputError("groups must be a pair: the group of each training example, and of each test example")
         groups = whole[: len(train)], whole[len(train) :]
-    in_both = np.intersect1d(*(as_array(side, "groups", text_allowed=True) for side in groups))
+    of_train, of_test = (as_array(side, "groups", text_allowed=True) for side in groups)
+    in_both = np.intersect1d(of_train, of_test)
     if len(in_both):
         raise InputError(
             f"{len(in_both):,} groups, such as {in_both[0].item()!r}, have both training and test examples, which "

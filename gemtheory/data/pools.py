@@ -146,7 +146,7 @@ class PoolSampler(Sampler):
 
     def identity(self) -> dict[str, Any]:
         counts = [count for _, count in self.strata]
-        identity = {"train": self.train.digest, "test": self.test.digest, "images": self.images}
+        identity: dict[str, Any] = {"train": self.train.digest, "test": self.test.digest, "images": self.images}
         identity |= {"n_train": counts if len(counts) > 1 else counts[0], "n_test": len(self.test_rows)}
         identity |= {"fixed": self.fixed}
         optional = {

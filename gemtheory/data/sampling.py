@@ -92,7 +92,7 @@ class BuiltInSource(Source):
     def __post_init__(self) -> None:
         super().__post_init__()
         size: Any = self.validation
-        is_count = isinstance(size, Integral) and size >= 2
+        is_count = isinstance(size, Integral) and int(size) >= 2
         if not (size is None or is_count or (isinstance(size, Real) and 0 < float(size) < 1)):
             raise InputError(f"validation must be a count of at least 2, or a share between 0 and 1, not {size!r:.40}")
 

@@ -179,7 +179,7 @@ def _task(estimator: Any, problem: Problem) -> Task:
         return infer_task(targets, targets.shape[1:] or (1,), torch.float64, loss or "mse")
     if not hasattr(estimator, "predict_proba"):
         raise InputError(f"{name} gives no probabilities, so it has no loss; wrap it in CalibratedClassifierCV")
-    labels = np.arange(problem.sampler.classes) if problem.sampler.class_names else distinct_labels(targets)
+    labels = np.arange(len(names)) if (names := problem.sampler.class_names) else distinct_labels(targets)
     is_fractional = labels.dtype.kind == "f" and (labels != np.rint(labels)).any()
     if targets[0].size != 1 or is_fractional or loss == "mse":
         raise InputError(f"{name} is a classifier, and needs one class label for each example and a cross-entropy loss")

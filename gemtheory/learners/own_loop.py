@@ -65,7 +65,7 @@ class Run:
 
     @cached_property
     def validation(self) -> SampleDataset | None:
-        return self._fit.runs.validation and SampleDataset(self._fit.runs.validation)
+        return SampleDataset(self._fit.runs.validation) if self._fit.runs.validation else None
 
     def epochs(self) -> Iterator["Batches"]:
         """Each epoch's batches: pairs (inputs, targets), the same and in the same order as the other arms get.

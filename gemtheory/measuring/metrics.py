@@ -139,7 +139,7 @@ METRICS = {
 
 def named_metrics(given: Any) -> dict[str, Any]:
     """From a study's list or dict, each metric's name with a key of METRICS or a function of (outputs, targets)."""
-    named = {}
+    named: dict[str, Any] = {}
     for item in [given] if isinstance(given, str | dict) or callable(given) else given:
         named |= item if isinstance(item, dict) else {getattr(item, "__name__", str(item)): item}
     for name, metric in named.items():

@@ -71,7 +71,8 @@ def boundary(
         points, labels = map(np.asarray, examples)
         for label in range(probabilities.shape[-1]):
             marks = {"color": look(label)["color"], "marker": look(label)["marker"]}
-            ax.scatter(*points[labels == label].T, s=7, edgecolors="black", linewidths=0.25, **marks)
+            x, y = points[labels == label].T
+            ax.scatter(x, y, s=7, edgecolors="black", linewidths=0.25, **marks)
     ax.set_title(f"{series_label(runs.objectives[0], 0)}: one run")
     return ax
 

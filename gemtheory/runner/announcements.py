@@ -40,7 +40,9 @@ def _what_changed(old: Manifest, new: Manifest, missing: Counter[str]) -> str | 
         )
     # What is only measured is worth a word if it is why runs are trained again.
     compared = [part for part in new["definition"] if missing.total() or part not in MEASURE_NAMES]
-    changes = list(differences(*({part: one["definition"].get(part) for part in compared} for one in (old, new))))
+    before, after = ({part: one["definition"].get(part) for part in compared} for one in (old, new))
+    changes = list(differences(before, after))
     for name in common:
-        changes += differences(*(one["objectives"][name]["definition"] for one in (old, new)), f"objectives.{name}")
+        before, after = (one["objectives"][name]["definition"] for one in (old, new))
+        changes += differences(before, after, f"objectives.{name}")
     return f"changed since it was last run: {', '.join(changes)}. The earlier runs are kept." if changes else None

@@ -83,7 +83,8 @@ def _arm_entry(job: Job, common: dict[str, Any], study_epochs: Sequence[int]) ->
     learner, epochs = job.learner, job.measures.curve_epochs
     own = {name: value for name, value in learner.definition.items() if value != common.get(name)}
     objective = own.pop("objective", {})
-    labels, task = job.sampler.class_names, learner.task
+    labels: Any = job.sampler.class_names
+    task = learner.task
     if labels is None and task.has_accuracy and not task.has_positions:
         labels = list(range(task.class_count)) if task.labels is None else task.labels.tolist()
     return {

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,7 +61,8 @@ class _Prompter:
     """A watcher that ends training after a few steps."""
 
     def __init__(self, measurer: Measurer) -> None:
-        self.measurer, self.curve_epochs = measurer, measurer.measures.curve_epochs
+        self.measurer = measurer
+        self.curve_epochs: Sequence[int] = measurer.measures.curve_epochs
         self.steps, self.started = 0, time.monotonic()
 
     def progress(self, share: float) -> None:

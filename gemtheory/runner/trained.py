@@ -55,7 +55,7 @@ def examples(study: Study, draw: int = 0, objective: str | None = None) -> DrawE
     job = _job(prepare(study, CPU), objective)
     with preserved_globals():
         runs = job.group(np.array([[draw, 0, 0]]), CPU)
-        validation = runs.validation and SampleDataset(runs.validation)
+        validation = SampleDataset(runs.validation) if runs.validation else None
     return DrawExamples(SampleDataset(runs.train), SampleDataset(runs.test), validation)
 
 

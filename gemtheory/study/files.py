@@ -187,7 +187,8 @@ def _changes(table: dict[str, Any], without: Mapping[str, Any]) -> dict[str, Any
 
 def _tuning(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """From [tune], the arms' grids and the options."""
-    grids, options = {}, {}
+    grids: dict[str, Any] = {}
+    options = {}
     for key, value in table.items():
         if isinstance(value, dict):
             grids[key] = _changes(value, {})

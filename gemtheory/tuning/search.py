@@ -172,7 +172,7 @@ def _for_trials(study: Study, data: Validating, draws: int | None, by: str) -> S
         raise InputError("by='calibrated' would fit each temperature on the examples that it scores; use by='loss'")
     if not isinstance(by, str) or by not in scores:
         raise unknown("score to tune by", by, scores)
-    changes = {
+    changes: dict[str, Any] = {
         "data": data,
         "root_seed": int(stream(study.root_seed, Purpose.TUNING)) >> 1,
         "draws": min(USUAL_DRAWS, study.runs_per_objective) if draws is None else draws,

@@ -153,7 +153,7 @@ class _Hasher(cloudpickle.Pickler):
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # a variable that has no value yet
                 captured.append(cell.cell_contents)
-        parts = [_code_parts(function.__code__, function.__doc__), captured, vars(function)]
+        parts: list[Any] = [_code_parts(function.__code__, function.__doc__), captured, vars(function)]
         parts += [function.__defaults__, function.__kwdefaults__]
         release = self._release(function.__globals__.get("__name__"))
         self.reads_files = self.reads_files or (release is None and may_read_files(function))

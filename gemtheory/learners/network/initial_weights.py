@@ -59,8 +59,8 @@ class Initialiser:
         if not alike_but_for_weights([self.first, *modules]):
             raise CannotStack("the factory's networks differ in more than their parameters and buffers")
         for row, module in enumerate(modules):
-            for name, value in state_of(module).items():
-                state[name][row] = value.detach()
+            for name, tensor in state_of(module).items():
+                state[name][row] = tensor.detach()
 
     def _built(self, key: int) -> nn.Module:
         seed_globals(key)

@@ -155,7 +155,7 @@ def _traits(objective: Objective, network: Network, epochs: int, sampler: Sample
 @shared
 def _tried(check: Any, network: Network, adapting: Objective | None, sampler: Sampler) -> Any:
     """One of the checks in `stackability`, on the network as an objective adapts it."""
-    new_module = partial(network.new_module, adapting and own_copy(adapting).adapt)
+    new_module = partial(network.new_module, own_copy(adapting).adapt if adapting else None)
     return check(new_module, trial_inputs(sampler, network.input_format)[1])
 
 

@@ -28,7 +28,8 @@ class Arguments(NamedTuple):
 
     def of(self, members: slice) -> "Arguments":
         """The share of some of the networks, if the arguments are tensors."""
-        return Arguments(*(None if one is None else map_leaves(itemgetter(members), one) for one in self))
+        shares: list[Any] = [None if one is None else map_leaves(itemgetter(members), one) for one in self]
+        return Arguments(*shares)
 
 
 class Batches:

@@ -103,8 +103,8 @@ class Memory:
             dying[last].append(array)
         copies: dict[Array, list[Buffer]] = {}
         for array, base in callers.items():
-            inner, width = len(array.shape) - 1, (1, *array.shape)[-1]
-            copies[array] = [Buffer(array.shape, array.dtype, inner, width, base, is_dense=True)]
+            last_axis, width = len(array.shape) - 1, (1, *array.shape)[-1]
+            copies[array] = [Buffer(array.shape, array.dtype, last_axis, width, base, is_dense=True)]
         writers = {store.array: nest.band for nest in nests for store in nest.stores}
         work: list[Pass | Transposition] = []
         for nest, tiling in zip(nests, chosen, strict=True):

@@ -5,14 +5,18 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: verify test lint docs
+.PHONY: verify test test-cpu test-simulated-card lint docs
 
 verify: .venv/installed
 	$(BIN)/gemtheory verify
 
-test: .venv/installed-dev
+test: test-cpu test-simulated-card
+
+test-cpu: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
-	$(BIN)/pytest -q -n 2 --dist worksteal -m simulated_card
+
+test-simulated-card: .venv/installed-dev
+	$(BIN)/pytest -q -m simulated_card tests/test_gpu.py tests/test_simulated_card.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

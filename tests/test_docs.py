@@ -1,10 +1,10 @@
+import ast
 import re
 from pathlib import Path
 
 import nbformat
 import pytest
 from helpers import REPOSITORY, assert_same_runs, run
-from nbclient import NotebookClient
 
 import gemtheory as gt
 
@@ -49,9 +49,12 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("path", sorted((REPOSITORY / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
 def test_notebooks_run(path):
-    notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()
-    assert any(
-        "<table" in output.get("data", {}).get("text/html", "")
-        for cell in notebook.cells
-        for output in cell.get("outputs", ())
-    )
+    """In this process, which saves starting a kernel for each. test_processes.py runs one in a real kernel."""
+    names, shown = {"__name__": "__main__"}, []
+    for cell in nbformat.read(path, 4).cells:
+        if cell.cell_type == "code":
+            *statements, last = map(ast.unparse, ast.parse(cell.source).body)
+            exec("\n".join(statements), names)
+            is_shown = isinstance(ast.parse(last).body[0], ast.Expr)
+            shown.append((eval if is_shown else exec)(last, names))
+    assert any("<table" in result._repr_html_() for result in shown if hasattr(result, "_repr_html_"))

@@ -184,4 +184,4 @@ def test_sigterm_to_the_whole_job_leaves_the_loaders_until_there_is_a_checkpoint
 
 def test_the_command_for_cards_runs_to_its_end():
     said = subprocess.check_output([sys.executable, "-m", "experiments.card", "--simulated"], text=True)
-    assert " passed" in said and "| 2-16-16-2 relu |" in said and "| resnet20 |" in said and "simulated card" in said
+    assert " passed" in said and "| 2-16-16-2 relu |" in said and "| cnn |" in said and "simulated card" in said

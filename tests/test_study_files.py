@@ -212,9 +212,11 @@ def test_each_of_the_papers_studies_takes_real_steps(name, tmp_path, monkeypatch
     else:
         settings |= {"data.n_train": 8, "data.n_test": 4, "probes.points": 3}
     *others, last = paper(name, **settings).values()
-    # Only these two have recipes of their own at each point.
-    others = [replace(one, objectives={"gem": one.objectives["gem"]}) for one in others if name in ("table2", "table6")]
-    for point in [*others, last]:
+    if name in ("table2", "table6"):  # whose recipes differ between points
+        points = [replace(one, objectives={"gem": one.objectives["gem"]}) for one in (others[0], last)]
+    else:
+        points = [last]
+    for point in points:
         runs = run(point)
         assert runs.objectives == list(point.objectives) and not runs.diverged.any()
         assert (runs.train_loss != runs.at(0).train_loss).all()

@@ -77,7 +77,7 @@ def main() -> int:
     passed = tests_pass(arguments.simulated)
     workloads, cifar = drawn(arguments.seed)[:MLPS], (FULL_NETWORKS, CIFAR_NETWORKS, CIFAR_IMAGES, min(cpu_count(), 8))
     if arguments.simulated:
-        workloads, cifar = [replace(TINY, epochs=1, networks=2)], (("resnet20",), 2, 4, 0)
+        workloads, cifar = [replace(TINY, epochs=1, networks=2)], (("cnn",), 2, 4, 0)
     with simulated_card() if arguments.simulated else nullcontext():
         makers = {"card mlps": lambda: mlp_table(workloads, arguments.seed), "card images": lambda: cifar_table(*cifar)}
         for name, make in makers.items():

@@ -1,7 +1,7 @@
 """A stack of convolutional networks on a card: each member runs the module's own kernels, on a stream of its own.
 
-Under vmap they would become grouped convolutions, on which cuDNN is slow. One small network leaves most of a card
-idle, so a CUDA graph with a branch for each member takes far less time than they would one after another.
+Under vmap they would become grouped convolutions, which cuDNN is not tuned for. One small network leaves most of a
+card idle, and a CUDA graph with a branch for each member lets the others use it.
 """
 
 from functools import cache

@@ -47,8 +47,8 @@ class Needs:
         They are trained, in words.
     group, together
         The number of runs that a worker is given at a time, and whether it fits them in one `Fit`.
-    seconds, threaded_seconds
-        Roughly, on one core, if that can be foreseen; and of those, what `Fit.threads` share out within a group.
+    seconds
+        Roughly, on one core, if that can be foreseen.
     flops, example_flops, steps
         The arithmetic of training and of one prediction, and the number of steps.
     memory_bytes, weight_bytes
@@ -63,7 +63,6 @@ class Needs:
     group: int = 1
     together: bool = False
     seconds: float | None = None
-    threaded_seconds: float = 0.0
     flops: float = 0.0
     example_flops: float = 0.0
     steps: int = 0
@@ -78,7 +77,6 @@ class Fit(ABC):
     """The models of a group of R runs, from their initial state to their final one."""
 
     measuring_batch: int  # the number of examples to give `predict` at a time
-    threads: int = 1  # among which it may share out its runs; the runner sets it
 
     @abstractmethod
     def train(self, watcher: Watcher) -> None: ...

@@ -94,12 +94,3 @@ def _embedded(figure: Figure) -> str:
     with plots.style():
         figure.savefig(content, format="png")
     return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
-
-
-def sections_of(store: Folder, m: int | None = None) -> tuple[Folder, int | None]:
-    """With `write_files`, the command line's former way to call `write_figures`."""
-    return store, m
-
-
-def write_files(sections: tuple[Folder, int | None], folder: Path) -> None:
-    write_figures(sections[0], folder, sections[1])

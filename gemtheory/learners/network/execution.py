@@ -95,10 +95,10 @@ class Workload:
         """The same in a kernel."""
         memory = self.member_bytes / KERNEL_BYTES_PER_SECOND
         each_step = memory + self.batch_size * KERNEL_SECONDS_PER_EXAMPLE
-        return self.unthreaded_seconds + self._product_seconds / 2 + self.steps * each_step
+        return self._python_seconds + self._product_seconds / 2 + self.steps * each_step
 
     @property
-    def unthreaded_seconds(self) -> float:
+    def _python_seconds(self) -> float:
         """Of those, what Python spends on drawing the data and the weights, and on scoring and storing."""
         examples = self.batch_edges[-1] + self.test_size
         moved = 8 * self.anatomy.state_bytes + self.batch_edges[-1] * self.anatomy.input_bytes

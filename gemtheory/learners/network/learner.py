@@ -256,7 +256,6 @@ def _needs(work: Workload, chosen: Execution, how: str, problem: Problem) -> Nee
         group=chosen.width if together else plain_group,
         together=together,
         seconds=seconds,
-        threaded_seconds=seconds - work.unthreaded_seconds if chosen.kernel else 0.0,
         flops=work.flops,
         example_flops=anatomy.flops,
         steps=work.steps,

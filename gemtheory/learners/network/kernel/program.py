@@ -60,7 +60,7 @@ class Program:
         return [self.memory.state[array].view(states).view(len(states), *one.shape) for array, one in pairs]
 
     def new_scratch(self) -> Tensor:
-        """Bytes [1, size] for what a step computes on the way. Each thread needs its own."""
+        """Bytes [1, size] for what a step computes on the way."""
         scratch = _zeroed_bytes(1, self.memory.scratch_bytes)
         for buffer, preset in self.memory.presets.items():
             buffer.view(scratch)[:] = preset

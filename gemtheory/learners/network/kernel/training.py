@@ -14,17 +14,17 @@ from torch import Tensor
 
 from gemtheory.data.nested import leaves, map_leaves
 from gemtheory.data.run_group import RunGroup
+from gemtheory.learners.network.denormals import flushing_denormals
 from gemtheory.learners.network.feed import Feed
 from gemtheory.learners.network.initial_weights import Initialiser
 from gemtheory.learners.network.kernel.batches import Arguments, Batches
 from gemtheory.learners.network.kernel.network import EVALUATION_BATCH, KernelFailed, TracedNetwork
 from gemtheory.learners.network.kernel.optimizer import rates_of
-from gemtheory.learners.network.kernel.threads import Threads
+from gemtheory.learners.network.kernel.program import Program
 from gemtheory.learners.network.kernel.trace import Rows
 from gemtheory.learners.network.loop import Setup, Training, goal_of
 from gemtheory.learners.network.objective_checks import own_copy
 from gemtheory.learners.network.population import Population
-from gemtheory.learners.protocol import Watcher
 from gemtheory.seeds import Keys, Purpose, seed_globals
 
 STRETCH_SECONDS = 0.25  # between chances to report progress, checkpoint or stop
@@ -52,7 +52,8 @@ class Resident(Population):
     device = torch.device("cpu")
 
     def __init__(self, network: TracedNetwork, size: int) -> None:
-        self.network, self.module, self.size, self.threads = network, network.module, size, Threads()
+        self.network, self.module, self.size = network, network.module, size
+        self._scratches: dict[Program, Tensor] = {}
         self.memory = network.training.allocate(size)
         views = iter(network.training.views(self.memory))
         self._state = dict(zip(network.names, views, strict=False))
@@ -62,6 +63,11 @@ class Resident(Population):
     @property
     def state(self) -> dict[str, Tensor]:
         return self._state
+
+    def scratch_for(self, program: Program) -> Tensor:
+        if program not in self._scratches:
+            self._scratches[program] = program.new_scratch()
+        return self._scratches[program]
 
     def evaluating(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -74,16 +80,10 @@ class Resident(Population):
         kinds = np.zeros(-(-count // EVALUATION_BATCH))
         rows = np.arange(len(kinds) * EVALUATION_BATCH) % count + count * np.arange(owners)[:, None]
         tables, task = [table.flatten(0, 1).contiguous() for table in leaves(inputs)], self.network.goal.task
-        outputs = {}
-
-        def evaluate(members: slice, scratch: Tensor) -> None:
-            own_rows = torch.from_numpy(rows[members] if owners > 1 else rows)
-            batches = [Rows(table, own_rows) for table in tables]
-            (outputs[members.start],) = program.run(self.memory[members], scratch, kinds, batches)
-
-        self.threads.share(program, evaluate, self.size, self.size)
-        joined = torch.cat([outputs[start] for start in sorted(outputs)])
-        return joined.view(self.size, -1, *task.output_shape)[:, :count]
+        batches = [Rows(table, torch.from_numpy(rows)) for table in tables]
+        with flushing_denormals():
+            (outputs,) = program.run(self.memory, self.scratch_for(program), kinds, batches)
+        return outputs.view(self.size, -1, *task.output_shape)[:, :count]
 
 
 class KernelMoments:
@@ -119,10 +119,6 @@ class KernelTraining(Training):
             population.class_weights.copy_(weights[:, None])
         return population
 
-    def train(self, watcher: Watcher) -> None:
-        self.population.threads.count = self.threads
-        super().train(watcher)
-
     @cached_property
     def optimizer(self) -> KernelMoments:
         return KernelMoments(self.population.moments)
@@ -154,13 +150,13 @@ class KernelTraining(Training):
         progress = torch.from_numpy(epochs / recipe.epochs).to(torch.get_default_dtype())
         rates = torch.from_numpy(rates_of(recipe, steps, per_epoch)).to(self.setup.network.task.dtype)
         program, kinds = population.network.training, self.batches.kinds[indices]
-
-        def take(members: slice, scratch: Tensor) -> None:
-            arguments = [*arguments_of(members).flat(), progress[None], rates[None]]
-            unfinished = np.flatnonzero(~self.stopping.stopped[members])
-            try:
-                program.run(population.memory[members], scratch, kinds, arguments, unfinished)
-            except ValueError as error:  # as when a dataset's examples differ in shape
-                raise KernelFailed(str(error)) from error
-
-        population.threads.share(program, take, population.size, at_once)
+        scratch, size = population.scratch_for(program), max(at_once, 1)
+        with flushing_denormals():
+            for start in range(0, population.size, size):
+                members = slice(start, start + size)
+                arguments = [*arguments_of(members).flat(), progress[None], rates[None]]
+                unfinished = np.flatnonzero(~self.stopping.stopped[members])
+                try:
+                    program.run(population.memory[members], scratch, kinds, arguments, unfinished)
+                except ValueError as error:  # as when a dataset's examples differ in shape
+                    raise KernelFailed(str(error)) from error

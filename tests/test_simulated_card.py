@@ -6,13 +6,15 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from cards import assert_close_runs, exact_study, run_on
-from helpers import blobs, mlp, run, started
+from helpers import REPOSITORY, blobs, mlp, run, started
 from image_files import pictures
 from PIL import Image
 from torch import nn
@@ -20,6 +22,7 @@ from torch import nn
 import gemtheory as gt
 from experiments.card.simulation import simulated_card
 from experiments.card.simulation.graphs import Graph
+from gemtheory import verify
 from gemtheory.data import gathering
 from gemtheory.data.loader_processes import loaded
 from gemtheory.learners.network import execution, graphs, member_ops
@@ -185,3 +188,27 @@ def test_sigterm_to_the_whole_job_leaves_the_loaders_until_there_is_a_checkpoint
 def test_the_command_for_cards_runs_to_its_end():
     said = subprocess.check_output([sys.executable, "-m", "experiments.card", "--simulated"], text=True)
     assert " passed" in said and "| 2-16-16-2 relu |" in said and "| cnn |" in said and "simulated card" in said
+
+
+@pytest.mark.parametrize("lr_on_card", [0.01, 0.1])
+def test_verify_compares_the_card_with_the_cpu(cli, monkeypatch, lr_on_card):
+    """The checks that need thousands of runs are left to test_report.py."""
+    small = replace(verify.SPIRALS, draws=6, recipe=replace(verify.SPIRALS.recipe, epochs=2))
+
+    def run_with_a_fault(study, store, device, **options):
+        if device != "cpu":
+            study = replace(study, recipe=replace(study.recipe, lr=lr_on_card))
+        return gt.run(study, store, device=device, **options)
+
+    monkeypatch.setattr(verify, "SPIRALS", small)
+    monkeypatch.setattr(verify, "BOUNDARY_DRAWS", 2)
+    monkeypatch.setattr(verify, "run", run_with_a_fault)
+    monkeypatch.setattr(verify, "_checks", lambda runs: [])
+    monkeypatch.setattr(
+        verify, "terms_by_noise", lambda: pd.read_csv(REPOSITORY / "experiments/recorded/tables/pool.csv")
+    )
+    with simulated_card() as card:
+        status, output, _ = cli("verify", "--device", "cuda")
+    agrees = lr_on_card == small.recipe.lr
+    assert card.launches["graph"] and "as they do on the CPU" in output
+    assert status == (0 if agrees else 1) and ("All 2 checks passed" in output) == agrees

@@ -48,7 +48,9 @@ def table(source: Source) -> Table:
             cells = [shown(change, 100, "+.1f") for change in from_rivals.values()]
             rows.append([point_name(label), score, f"{of_erm.value:.3g}", *cells])
             rivals = list(from_rivals)
-    return Table("", ["setting", "score", "ERM's", *(f"GEM less {rival}, % of ERM's" for rival in rivals)], rows)
+    return Table(
+        source.scale, ["setting", "score", "ERM's", *(f"GEM less {rival}, % of ERM's" for rival in rivals)], rows
+    )
 
 
 def draw(runs: gt.Runs, ax: Axes) -> None:

@@ -30,7 +30,10 @@ def by_size(source: Source) -> dict[int, gt.Runs]:
 
 def figure(source: Source) -> Figure:
     points, is_network = by_size(source), source.study != "random_features"
-    draws = [partial(_losses, points, not is_network), partial(gt.plots.sweep_terms, points, log=is_network)]
+    draws: list[Callable[..., object]] = [
+        partial(_losses, points, not is_network),
+        partial(gt.plots.sweep_terms, points, log=is_network),
+    ]
     drawn = panels(draws, (3.9, 3.0))
     for ax in drawn.axes:
         threshold = study.NETWORK_N * study.CLASSES if is_network else study.FEATURES_N

@@ -99,3 +99,12 @@ def test_a_boundary_knows_its_grid_and_its_training_points():
     examples, rows = subject.data.open().draw(subject.root_seed, 2).train[:2]
     for label, drawn in enumerate(ax.collections[-2:]):
         np.testing.assert_array_equal(drawn.get_offsets(), examples.inputs[rows][examples.targets[rows] == label])
+
+
+def test_the_style_ends_but_a_notebook_stays_interactive():
+    import matplotlib as mpl
+
+    with mpl.rc_context({"interactive": False, "savefig.dpi": 50}):
+        with gt.plots.style():
+            mpl.interactive(True)  # as the inline back end does at the first figure
+        assert mpl.is_interactive() and mpl.rcParams["savefig.dpi"] == 50

@@ -1,5 +1,7 @@
 """One look for every figure: colour-blind safe, and readable at the width of a column."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
@@ -11,7 +13,8 @@ MARKERS = "osD^vP*Xph"
 COLUMN = (3.5, 2.7)  # inches
 
 
-def style() -> Any:
+@contextmanager
+def style() -> Iterator[None]:
     """Give your own figures the look of gemtheory's, as in ``with gt.plots.style():``.
 
     Returns
@@ -22,7 +25,16 @@ def style() -> Any:
     settings: Any = {**sns.axes_style("ticks"), **sns.plotting_context("paper", font_scale=0.9)}
     settings |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
     settings |= {"font.sans-serif": ["DejaVu Sans"], "figure.figsize": COLUMN, "figure.constrained_layout.use": True}
-    return mpl.rc_context(settings | {"savefig.dpi": 200, "pdf.fonttype": 42})
+    # A notebook's first figure turns interactive mode on. If that were undone, no later figure would be shown.
+    is_interactive = mpl.is_interactive()
+    try:
+        with mpl.rc_context(settings | {"savefig.dpi": 200, "pdf.fonttype": 42}):
+            try:
+                yield
+            finally:
+                is_interactive = mpl.is_interactive()
+    finally:
+        mpl.interactive(is_interactive)
 
 
 def axes(ax: Axes | None) -> Axes:

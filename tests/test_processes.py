@@ -184,6 +184,7 @@ def test_the_callers_precision_reaches_workers_and_is_recorded(tmp_path):
 
 
 def test_a_cluster_tries_a_crashing_run_three_times_and_says_when_it_has_no_workers(tmp_path, monkeypatch):
+    import dask
     from distributed import Client, LocalCluster
 
     def model(log=tmp_path / "crashes", seed=batch_models.FAULTY_SEEDS[0]):
@@ -196,6 +197,8 @@ def test_a_cluster_tries_a_crashing_run_three_times_and_says_when_it_has_no_work
     said = []
     monkeypatch.setattr("gemtheory.runner.cluster.say", said.append)
     with (
+        # By default the cluster gives a worker up for good if it is down, again or still, 15 seconds after it died.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
         Client(cluster),
         pytest.raises(gt.RunsFailed, match="1 run failed .a worker died 3 times"),

@@ -40,6 +40,24 @@ def test_verdicts(change, verdict):
     assert found.verdict == verdict and found.difference.covers(change)
 
 
+def test_ties_widen_an_interval_only_where_the_arms_learned_the_same():
+    accuracy, loss = np.linspace(0.8, 0.9, 10), np.linspace(0.4, 0.3, 10)
+    gain = np.array([0.01, -0.01] * 2 + [0] * 6)
+
+    def half_width(gain, change_in_loss):
+        parts = {
+            "erm": gt.Runs.from_arrays(None, loss, draw=range(10), test_accuracy=accuracy),
+            "new": gt.Runs.from_arrays(None, loss + change_in_loss, draw=range(10), test_accuracy=accuracy + gain),
+        }
+        found = gt.difference(gt.Runs.concatenate(parts), "new", "test_accuracy")
+        return (found.high - found.low) / 2
+
+    students = stats.t.ppf(0.975, 9) * stats.sem(gain)
+    assert half_width(gain, 0.001) == pytest.approx(students)
+    assert half_width(gain, -gain) > 1.5 * students
+    assert half_width(0, 0.001) > 0
+
+
 def test_students_sleep_data():
     first = np.array([0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0])
     second = np.array([1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4])

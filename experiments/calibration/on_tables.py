@@ -17,8 +17,14 @@ from experiments.calibration.tally import tally
 from gemtheory.rows import Rows
 
 STUDIES, FRESH_DRAWS, FEATURES = 400, 40_000, 4
-ARMS = {"erm": FEATURES, "fewer": FEATURES - 1}  # the features that each uses
 LEARNERS = ("ridge", "classifier")
+BASELINE, NESTED = "erm", "fewer inputs"
+ARMS = {  # what each makes of the inputs, and its penalty
+    BASELINE: (lambda x: x, 2),
+    NESTED: (lambda x: x[..., :-1], 2),
+    "coarse inputs": (np.sign, 2),
+    "larger penalty": (lambda x: x, 30),
+}
 
 
 @dataclass(frozen=True)
@@ -62,27 +68,28 @@ def sample(rng: np.random.Generator, sets: int, groups: int, rows: int) -> np.nd
     return values / np.sqrt(2)
 
 
-def runs_of(learner: str, train: np.ndarray, test: np.ndarray, shared_test: bool) -> gt.Runs:
+def runs_of(learner: str, rival: str, train: np.ndarray, test: np.ndarray, shared_test: bool) -> gt.Runs:
     """Ridge regression of the target under squared loss, or of its sign under the logistic loss."""
     groups = np.arange(test.shape[1]).repeat(test.shape[2]) if test.shape[2] > 1 else None
     train, test = (examples.reshape(len(examples), -1, FEATURES + 1) for examples in (train, test))
     y_train, y_test = (one[..., -1:] if learner == "ridge" else np.sign(one[..., -1:]) for one in (train, test))
     parts = {}
-    for arm, used in ARMS.items():
-        x = train[..., :used]
-        weights = np.linalg.solve(x.mT @ x + 2 * np.eye(used), x.mT @ y_train)
+    for arm in (BASELINE, rival):
+        seen, penalty = ARMS[arm]
+        x = seen(train[..., :-1])
+        weights = np.linalg.solve(x.mT @ x + penalty * np.eye(x.shape[-1]), x.mT @ y_train)
         losses = []
-        for inputs, y in ((x, y_train), (test[..., :used], y_test)):
+        for inputs, y in ((x, y_train), (seen(test[..., :-1]), y_test)):
             output = inputs @ weights
             losses.append(((output - y) ** 2 if learner == "ridge" else np.logaddexp(0, -3 * output * y))[..., 0])
         parts[arm] = gt.Runs.from_arrays(losses[0].mean(1), losses[1], shared_test, draw=range(len(x)), groups=groups)
     return gt.Runs.concatenate(parts)
 
 
-def study(learner: str, plan: Plan, rng: np.random.Generator) -> gt.Runs:
+def study(learner: str, rival: str, plan: Plan, rng: np.random.Generator) -> gt.Runs:
     test = sample(rng, 1, plan.test, plan.rows)
     if plan.pool is None:
-        return runs_of(learner, sample(rng, plan.draws, plan.train, plan.rows), test, True)
+        return runs_of(learner, rival, sample(rng, plan.draws, plan.train, plan.rows), test, True)
     pool = sample(rng, 1, plan.pool, plan.rows)[0]
     orders = np.stack([rng.permutation(plan.pool) for _ in range(plan.draws)])
     if plan.folds:
@@ -91,46 +98,50 @@ def study(learner: str, plan: Plan, rng: np.random.Generator) -> gt.Runs:
     tested = orders[:, plan.train : plan.train + plan.test]
     if plan.resplit:
         test = pool[tested]
-    runs = runs_of(learner, pool[orders[:, : plan.train]], test, not plan.resplit)
+    runs = runs_of(learner, rival, pool[orders[:, : plan.train]], test, not plan.resplit)
     design = replace(runs.design, sampling="resplit" if plan.resplit else "pool", folds=plan.folds)
     design = replace(design, n=plan.train * plan.rows, pool_size=plan.pool * plan.rows)
     if plan.rows > 1:
         design = replace(design, train_groups=plan.train, pool_groups=plan.pool)
     elif plan.resplit:
-        runs = replace(runs, arrays={**runs.arrays, "test_rows": Rows.holding(np.tile(tested, (len(ARMS), 1)))})
+        runs = replace(runs, arrays={**runs.arrays, "test_rows": Rows.holding(np.tile(tested, (2, 1)))})
     return replace(runs, design=design)
 
 
 @cache
-def true_values(learner: str, train: int, test: int, rows: int) -> dict[str, dict[str, float]]:
+def true_values(learner: str, rival: str, train: int, test: int, rows: int) -> dict[str, dict[str, float]]:
     """Computed from the losses alone, without the estimators that are on trial."""
-    rng, losses = np.random.default_rng([train, test, rows]), {arm: [] for arm in ARMS}
+    rng, losses = np.random.default_rng([train, test, rows]), {BASELINE: [], rival: []}
     for _ in range(FRESH_DRAWS // 2000):
-        runs = runs_of(learner, sample(rng, 2000, train, rows), sample(rng, 2000, test, rows), False)
-        for arm in ARMS:
+        runs = runs_of(learner, rival, sample(rng, 2000, train, rows), sample(rng, 2000, test, rows), False)
+        for arm in losses:
             losses[arm].append((runs[arm].train_loss, runs[arm].test_loss))
     truth = {}
-    for arm in ARMS:
+    for arm in losses:
         w, loss = np.concatenate(losses[arm], axis=1)
         truth[arm] = {"gamma": np.mean((loss - w) ** 2), "gap": np.mean(loss - w), "var_train_loss": w.var()}
         truth[arm] |= {"train_loss": w.mean(), "test_loss": loss.mean()}
     return truth
 
 
-def studies(learner: str, plan: Plan, count: int, rng: np.random.Generator) -> Iterator[Observation]:
-    baseline, rival = true_values(learner, plan.train, plan.test, plan.rows).values()
+def studies(learner: str, rival: str, plan: Plan, count: int, rng: np.random.Generator) -> Iterator[Observation]:
+    baseline, other = true_values(learner, rival, plan.train, plan.test, plan.rows).values()
     for _ in range(count):
-        runs = study(learner, plan, rng)
-        yield from observations.of_means(runs["erm"], None, baseline)
+        runs = study(learner, rival, plan, rng)
+        if rival == NESTED:  # once is enough
+            yield from observations.of_means(runs[BASELINE], None, baseline)
         if plan.resplit or plan.pool is None:  # a comparison on a pool is about that pool, by design
-            yield from observations.of_a_pair(runs, None, {name: rival[name] - baseline[name] for name in baseline})
+            yield from observations.of_a_pair(runs, None, {name: other[name] - baseline[name] for name in baseline})
 
 
-def measure(learner: str, name: str) -> list[dict[str, Any]]:
+def measure(learner: str, rival: str, name: str) -> list[dict[str, Any]]:
     plan, rng = PLANS[name], np.random.default_rng([*learner.encode(), *name.encode()])
     cell = {"design": plan.family, "learner": f"{learner}, {name}", "draws": plan.draws}
-    return list(tally(studies(learner, plan, STUDIES, rng), **cell))
+    if rival != NESTED:
+        cell |= {"design": "folds and splits, other rivals", "learner": f"{learner} against {rival}, {name}"}
+    return list(tally(studies(learner, rival, plan, STUDIES, rng), **cell))
 
 
 def cells() -> list[tuple[Any, ...]]:
-    return [(measure, learner, name) for name in PLANS for learner in LEARNERS]
+    rivals = {name: list(ARMS)[1:] if plan.resplit else [NESTED] for name, plan in PLANS.items()}
+    return [(measure, learner, rival, name) for name in PLANS for rival in rivals[name] for learner in LEARNERS]

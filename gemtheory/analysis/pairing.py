@@ -71,9 +71,22 @@ class Pairing:
         if has_other_rows or not (self.same_test_set and self._examples_line_up(ours, theirs)):
             other = other.apart(TEST_SET)
         difference = replace(ours - other, kind="paired")
-        if self.paired and np.count_nonzero(difference.sources[DRAWS]) < min(FEW_PAIRS, len(theirs.sources[DRAWS]) / 2):
-            difference = difference.allowing_for_unseen(float(theirs.sources[DRAWS].std()))  # nearly all pairs tie
+        if self.paired and self._hides_differences(difference.sources[DRAWS]):
+            difference = difference.allowing_for_unseen(float(theirs.sources[DRAWS].std()))
         return difference, theirs
+
+    def _hides_differences(self, by_draw: np.ndarray) -> bool:
+        """Whether all pairs tie, or the arms learn the very same in nearly all.
+
+        Networks that differ often tie in accuracy, but only as it is coarse, and the other pairs show its spread.
+        """
+        assert self.sides
+        unlike = by_draw != 0
+        for loss in ("train_loss", "test_loss"):
+            if all(loss in side.runs.columns for side in self.sides):
+                ours, theirs = (side.unit_means(side.runs.columns[loss]) for side in self.sides)
+                unlike |= np.abs(ours - theirs) > 0  # a missing loss shows no difference
+        return not by_draw.any() or unlike.sum() < min(FEW_PAIRS, len(by_draw) / 2)
 
     def _examples_line_up(self, ours: Uncertain, theirs: Uncertain) -> bool:
         """They do not if one arm holds single examples and the other bundles."""

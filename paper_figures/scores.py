@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 import gemtheory as gt
 from gemtheory.plots.style import look
-from gemtheory.tables import Table
+from gemtheory.tables import Table, counted
 from paper_figures import ratios
 from paper_figures.sources import Source, point_name
 from paper_figures.tables import NAMES, shown
@@ -44,9 +44,10 @@ def changes(runs: gt.Runs) -> Iterator[Change]:
 def table(source: Source) -> Table:
     rows, rivals = [], []
     for label, runs in source.points.items():
+        setting = f"{point_name(label)}, {counted(source.finished(label, 'erm', 'gem'), 'pair')}"
         for score, of_erm, from_rivals in changes(runs):
             cells = [shown(change, 100, "+.1f") for change in from_rivals.values()]
-            rows.append([point_name(label), score, f"{of_erm.value:.3g}", *cells])
+            rows.append([setting, score, f"{of_erm.value:.3g}", *cells])
             rivals = list(from_rivals)
     return Table(
         source.scale, ["setting", "score", "ERM's", *(f"GEM less {rival}, % of ERM's" for rival in rivals)], rows

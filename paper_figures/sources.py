@@ -81,12 +81,15 @@ class Source:
     def scale(self) -> str:
         return f"Reduced scale: {ROLES[self.study].subject or 'fewer epochs'}" if self.reduced else "The paper's recipe"
 
-    def scale_of(self, label: str, *objectives: str) -> str:
-        """With the runs of one objective, or the pairs of two, that finished."""
+    def finished(self, label: str, *objectives: str) -> int:
+        """The runs of one objective, or the pairs of two, that finished."""
         runs = self.points[label]
         finished = (runs[name].to_frame().query("status == 'finished'") for name in objectives)
-        count = len(set.intersection(*(set(zip(frame["draw"], frame["seed"], strict=True)) for frame in finished)))
-        sizes = f"n = {runs.design.n:,}, {self.epochs[label]} epochs"
+        return len(set.intersection(*(set(zip(frame["draw"], frame["seed"], strict=True)) for frame in finished)))
+
+    def scale_of(self, label: str, *objectives: str) -> str:
+        count = self.finished(label, *objectives)
+        sizes = f"n = {self.points[label].design.n:,}, {self.epochs[label]} epochs"
         return (
             f"{'reduced' if self.reduced else 'full'}: {sizes}, {counted(count, 'pair' if objectives[1:] else 'run')}"
         )

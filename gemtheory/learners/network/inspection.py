@@ -32,6 +32,7 @@ class Anatomy:
     flops: float
     operations: int
     convolutional: bool
+    depthwise: bool
     has_batch_norm: bool
     random_forward: bool
     random_in_evaluation: bool
@@ -60,6 +61,7 @@ def examine(module: nn.Module, inputs: Any) -> Anatomy:
         flops=max(log.flops / count, 2 * sum(tensor.numel() for tensor in state)),
         operations=log.calls,
         convolutional="conv2d" in log.names,
+        depthwise=any(isinstance(one, nn.Conv2d) and one.groups == one.in_channels > 1 for one in module.modules()),
         has_batch_norm="batch_norm" in log.names,
         random_forward=generators != _generators(),
         random_in_evaluation=random_in_evaluation,

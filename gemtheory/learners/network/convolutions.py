@@ -12,6 +12,10 @@ from gemtheory.learners.network import winograd
 WINOGRAD_CHANNEL_PAIRS, WINOGRAD_PIXELS = 128 * 256, 64
 
 
+def is_depthwise(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1
+
+
 def put_channels_last(module: nn.Module, device: torch.device, bfloat16: bool) -> None:
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):
@@ -23,7 +27,7 @@ def put_channels_last(module: nn.Module, device: torch.device, bfloat16: bool) -
         elif type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
             if layer.kernel_size == layer.stride == (1, 1) and layer.padding == (0, 0) and layer.groups == 1:
                 layer.forward = partial(_pointwise, layer)  # type: ignore[method-assign, assignment]
-            elif layer.groups == layer.in_channels > 1:
+            elif is_depthwise(layer):
                 layer.forward = partial(_depthwise, layer)  # type: ignore[method-assign, assignment]
             elif _suits_winograd(layer) and not bfloat16:  # whose rounding the transforms would add to
                 layer.weight.data = winograd.laid_out(layer.weight.data)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from gemtheory.data.nested import leaves, map_leaves
 from gemtheory.errors import InputError, first_line
 from gemtheory.learners.network.call_log import CallLog
+from gemtheory.learners.network.convolutions import is_depthwise
 from gemtheory.learners.network.population import evaluating, logits_of, state_of
 from gemtheory.learners.network.python_state import host_generators, python_state
 from gemtheory.measuring.task_inference import MODEL_ERRORS
@@ -61,7 +62,7 @@ def examine(module: nn.Module, inputs: Any) -> Anatomy:
         flops=max(log.flops / count, 2 * sum(tensor.numel() for tensor in state)),
         operations=log.calls,
         convolutional="conv2d" in log.names,
-        depthwise=any(isinstance(one, nn.Conv2d) and one.groups == one.in_channels > 1 for one in module.modules()),
+        depthwise=any(map(is_depthwise, module.modules())),
         has_batch_norm="batch_norm" in log.names,
         random_forward=generators != _generators(),
         random_in_evaluation=random_in_evaluation,

@@ -235,7 +235,7 @@ def _stack_or_plain(
         if not reason:
             chosen = execution.stacked_execution(work, problem, width)
             if chosen.abreast:
-                # On a card, networks of depthwise convolutions are faster with their channels first.
+                # MobileNetV2, whose convolutions are depthwise, is faster abreast with its channels first.
                 may_lay_out = not work.anatomy.depthwise
                 channels_last = may_lay_out and _tried(stackability.takes_channels_last, network, adapting, sampler)
                 return replace(chosen, channels_last=channels_last), f"stacked, {chosen.width} abreast", ()

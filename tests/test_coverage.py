@@ -40,6 +40,15 @@ def test_coverage_of_paired_differences(design):
     assert covered / STUDIES >= LEAST
 
 
+def test_coverage_of_two_draws_that_vary_more_than_their_shared_test_set():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(1000):
+        # The draws give 90% of the mean's variance. Satterthwaite's interval alone covers 87% here.
+        losses = 50 + rng.normal(0, np.sqrt(0.9 * 2), (2, 1)) + rng.normal(0, np.sqrt(0.1 * 100), 100)
+        covered.append(gt.estimate(gt.Runs.from_arrays(np.zeros(2), losses, True), "test_loss").covers(50))
+    assert 0.93 < np.mean(covered) < 0.98
+
+
 def test_coverage_fails_without_the_correction_for_test_size(monkeypatch):
     monkeypatch.setattr(estimators, "_square", lambda sample, difference, m: PerRun(difference**2, 2 * difference))
     assert coverage("G1", "independent") < 0.85

@@ -15,7 +15,7 @@ from experiments.documents import replace_block
 from gemtheory.tables import Table
 
 RECORD = Path(__file__).with_name("coverage.csv")
-DRAWS = (5, 10, 30, 100)
+DRAWS = (2, 3, 5, 10, 30, 100)
 MEANS = ("Γ", "gap", "training loss", "test loss", "error gap", "test accuracy", "proxy", "proxy − Γ")
 PAIRED = ("paired Γ", "paired gap", "paired test loss", "paired test accuracy")
 ROWS = {  # the designs and quantities of each

@@ -19,7 +19,7 @@ LAWS = {
         "inverse Gaussian, 0.5": stats.invgauss(0.5),
     },
 }
-PAIRS = (5, 10, 30, 100)
+PAIRS = (2, 3, 5, 10, 30, 100)
 STUDIES = {"normal": 4000, "long tails": 1500, "skewed": 2000}
 
 

@@ -12,7 +12,8 @@ from experiments.calibration.observations import Observation
 from experiments.calibration.tally import tally
 
 DRAWS, STUDIES, M = 8000, 1000, 40
-SIZES = (5, 10, 30, 100)
+SIZES = (2, 3, 5, 10, 30, 100)
+PAIRS_ONLY_BELOW = 10
 METRICS = ("gamma", "gap", "error_gap", "train_loss", "test_loss", "test_accuracy")
 # The networks of "waves" are all scored on one large test set, from which each small study takes its own.
 WAVES_TEST_POOL, WAVES_TEST_SET = 2000, 300
@@ -79,7 +80,7 @@ def with_own_test_sets(erm: gt.Runs, gem: gt.Runs, draws: int, rng: np.random.Ge
     differences = {metric: gt.estimate(gem, metric, M).value - truth[metric] for metric in METRICS}
     for rows in rng.integers(len(erm), size=(STUDIES, draws)):
         arms = [runs.select(rows).with_columns(draw=np.arange(draws)) for runs in (erm, gem)]
-        if draws > SIZES[0]:
+        if draws >= PAIRS_ONLY_BELOW:
             yield from observations.of_one_objective(arms[0], M, truth)
         yield from observations.of_a_pair(gt.Runs.concatenate(arms), M, differences)
 
@@ -99,7 +100,7 @@ def with_a_shared_test_set(erm: gt.Runs, gem: gt.Runs, draws: int, rng: np.rando
             name: gt.Runs.from_arrays(train[rows], test[cells], shared_test=True, draw=range(draws))
             for name, (train, test) in losses.items()
         }
-        if draws > SIZES[0]:
+        if draws >= PAIRS_ONLY_BELOW:
             yield from observations.of_means(arms["erm"], M, truth)
         yield from observations.of_a_pair(gt.Runs.concatenate(arms), M, differences)
 

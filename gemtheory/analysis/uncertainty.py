@@ -156,13 +156,23 @@ class Uncertain:
 
     def interval(self, alpha: float) -> tuple[float, float]:
         """Student's interval, with each source's part of either side stretched by that source's skewness."""
-        down = up = 0.0
+        downs, ups = {}, {}
         for name, error in self.errors.items():
             below, above = error.stretches(alpha, self.kind)
-            down += self.variances[name] * below**2
-            up += self.variances[name] * above**2
-        t, bend = student_quantile(alpha, self.degrees_of_freedom), normal_quantile(alpha) ** 2 * self.bend
-        return self.value - t * math.sqrt(down) + min(bend, 0), self.value + t * math.sqrt(up) + max(bend, 0)
+            downs[name], ups[name] = self.variances[name] * below**2, self.variances[name] * above**2
+        low, high = self.value - self._half_width(downs, alpha), self.value + self._half_width(ups, alpha)
+        bend = normal_quantile(alpha) ** 2 * self.bend
+        return low + min(bend, 0), high + max(bend, 0)
+
+    def _half_width(self, variances: Mapping[str, float], alpha: float) -> float:
+        """No less than any one source would give alone.
+
+        Two or three draws that happen to agree get too many of Satterthwaite's degrees of freedom from another source.
+        """
+        width = student_quantile(alpha, self.degrees_of_freedom) * math.sqrt(sum(variances.values()))
+        for name, variance in variances.items():
+            width = max(width, student_quantile(alpha, self.errors[name].count - 1) * math.sqrt(variance))
+        return width
 
     def p_value(self) -> float:
         """The smallest α at which the interval leaves out zero, so that test and interval always agree."""

@@ -11,7 +11,7 @@ from paper_figures.claims import Finding
 class Headline(NamedTuple):
     claim: str
     topics: tuple[str, ...]
-    setting: str  # the one nearest to the paper's in which there are several runs, if there is such a one
+    setting: str  # the one nearest to the paper's that has enough runs for a verdict, if one has
     unit: str = "points"
 
 
@@ -19,8 +19,8 @@ HEADLINES = (
     Headline("Γ is the sum of three terms (Theorem 1)", ("theorem",), "small networks, noise 1", "% off"),
     Headline("The training loss's variance is far below Γ (Table 3)", ("variance",), "MobileNetV2 at 10%", "orders"),
     Headline("The proxy is close to Γ (equation 14)", ("proxy",), "MobileNetV2 at 10%", "% off"),
-    Headline("Training batches give the proxy (equation 16)", ("batches",), "MobileNetV2 at 10%", "% of it"),
-    Headline("GEM lowers Γ (Figure 4)", ("gamma",), "MobileNetV2 at 10%", "%"),
+    Headline("Training batches give the proxy (equation 16)", ("batches",), "MobileNetV2", "% of it"),
+    Headline("GEM lowers Γ (Figure 4)", ("gamma",), "MobileNetV2", "%"),
     Headline("GEM raises accuracy (Table 1)", ("table1 over ERM",), "MobileNetV2"),
     Headline(
         "… on scarce or imbalanced data (Figures 2, 3)", ("figure2 over ERM", "figure3 over ERM"), "MobileNetV2 at 10%"

@@ -11,14 +11,14 @@ from paper_figures.claims import Finding
 class Headline(NamedTuple):
     claim: str
     topics: tuple[str, ...]
-    setting: str  # the one nearest to the paper's that has enough runs for a verdict, if one has
+    setting: str  # the one nearest to the paper's
     unit: str = "points"
 
 
 HEADLINES = (
     Headline("Γ is the sum of three terms (Theorem 1)", ("theorem",), "small networks, noise 1", "% off"),
-    Headline("The training loss's variance is far below Γ (Table 3)", ("variance",), "MobileNetV2 at 10%", "orders"),
-    Headline("The proxy is close to Γ (equation 14)", ("proxy",), "MobileNetV2 at 10%", "% off"),
+    Headline("The training loss's variance is far below Γ (Table 3)", ("variance",), "MobileNetV2", "orders"),
+    Headline("The proxy is close to Γ (equation 14)", ("proxy",), "MobileNetV2", "% off"),
     Headline("Training batches give the proxy (equation 16)", ("batches",), "MobileNetV2", "% of it"),
     Headline("GEM lowers Γ (Figure 4)", ("gamma",), "MobileNetV2", "%"),
     Headline("GEM raises accuracy (Table 1)", ("table1 over ERM",), "MobileNetV2"),

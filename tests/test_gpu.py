@@ -128,6 +128,14 @@ def test_mobilenet_in_the_papers_jpeg_study(card, graphs, rehearsed, capsys):
     assert_close_runs(found, run(subject), 1e-5)
 
 
+def test_several_cores_shuffle_and_load_for_the_card_as_one_does(card, monkeypatch):
+    subject = replace(STUDIES["loader processes, erasing and mixing"](), draws=3)
+    expected = run(subject)
+    monkeypatch.setattr("gemtheory.runner.command.cores", lambda: 2)
+    monkeypatch.setattr("gemtheory.learners.network.feed.SHUFFLED_AT_ONCE", 1)
+    assert_close_runs(run_on(card, subject), expected)
+
+
 @pytest.mark.parametrize("name", ["a stack with BatchNorm under shifts", "channels last in a stack", "dropout"])
 def test_networks_abreast_give_what_the_cpu_does(card, graphs, name, capsys, monkeypatch):
     monkeypatch.setattr(execution, "ABREAST_FLOPS", 0)

@@ -17,6 +17,7 @@ import psutil
 import pytest
 import torch
 from helpers import assert_same_runs, run, study
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import gemtheory as gt
@@ -151,6 +152,19 @@ def test_each_worker_gets_its_share_of_the_threads(tmp_path, monkeypatch):
     } and torch.get_num_threads() == before
     run(study(model=model, recipe=gt.Recipe(epochs=1), draws=1), jobs=1)
     assert (tmp_path / f"threads-{os.getpid()}-2").exists() and torch.get_num_threads() == before
+
+
+def test_only_a_study_that_is_worth_it_gets_workers(trained, monkeypatch):
+    monkeypatch.setattr("gemtheory.runner.command.cores", lambda: 2)
+    # An estimator's time cannot be foreseen, so its first run is timed in this process.
+    networks, estimators = study(), study(model=LogisticRegression(), recipe=gt.Recipe())
+    expected = [run(subject, jobs=None, width=1) for subject in (networks, estimators)]
+    assert len(trained) == 8
+    monkeypatch.setattr("gemtheory.runner.command.WORTH_WORKERS_SECONDS", 0)
+    for subject, runs, trained_here in zip((networks, estimators), expected, (0, 1), strict=True):
+        trained.clear()
+        assert_same_runs(run(subject, jobs=None, width=1), runs)
+        assert len(trained) == trained_here
 
 
 def test_leases_spread_processes_over_the_machines_cards(tmp_path, monkeypatch):
